@@ -1,0 +1,64 @@
+"""The options and exit codes that commands share."""
+
+import json
+from enum import IntEnum, StrEnum
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from agent_env.env import KernelEnv
+from agent_env.errors import InputError
+from agent_env.records import Limits, Status
+from agent_env.reward import OWN_FAULT
+
+
+class Exit(IntEnum):
+    OK = 0
+    SUBMISSION = 1
+    BAD_INPUT = 2
+    MACHINE = 3
+    TASK = 4
+
+
+class DeviceName(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+class SandboxName(StrEnum):
+    docker = "docker"
+    local = "local"
+    none = "none"
+
+
+TaskArgument = Annotated[str, typer.Argument(help="A built-in task's id, or a KernelBench-style file.")]
+DeviceOption = Annotated[DeviceName | None, typer.Option(help="The target. By default cuda, where there is a GPU.")]
+SandboxOption = Annotated[
+    SandboxName | None,
+    typer.Option(
+        envvar="AGENT_ENV_SANDBOX",
+        help="By default docker where an engine and the image are there, else local. none gives no protection.",
+    ),
+]
+RunTimeoutOption = Annotated[float, typer.Option(metavar="SECONDS", help="For all of a submission's calls together.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+RUN_TIMEOUT_S = Limits().run_s
+
+
+def open_env(device: DeviceName | None, sandbox: SandboxName | None, run_timeout: float) -> KernelEnv:
+    try:
+        limits = Limits(run_s=run_timeout)
+    except ValidationError:
+        raise InputError(f"--run-timeout must be above 0, and is {run_timeout:g}") from None
+    return KernelEnv(device=device and device.value, sandbox=sandbox and sandbox.value, limits=limits)
+
+
+def exit_code(status: Status) -> Exit:
+    if status in OWN_FAULT:
+        return Exit.SUBMISSION
+    return {"correct": Exit.OK, "task_error": Exit.TASK}.get(status, Exit.MACHINE)
+
+
+def print_json(document: Any) -> None:
+    typer.echo(json.dumps(document, indent=2))

@@ -1,0 +1,115 @@
+"""`agent-env doctor`."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Literal
+
+import typer
+
+from agent_env.cli import common
+from agent_env.env import KernelEnv
+from agent_env.errors import SetupError
+from agent_env.records import Device, Machine, Record
+from agent_env.sandbox.builder.toolchain import find_compiler
+from agent_env.sandbox.contract.control import control_code, control_task
+from agent_env.sandbox.host import image
+from agent_env.sandbox.host.gpus import visible_gpus
+from agent_env.sandbox.host.local import cache_folder
+
+MIN_FREE_CACHE_GB = 3
+COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
+
+
+class Check(Record):
+    name: str
+    result: Literal["ok", "note", "FAIL"]
+    detail: str
+
+
+def doctor(
+    device: common.DeviceOption = None,
+    sandbox: common.SandboxOption = None,
+    run_timeout: common.RunTimeoutOption = common.RUN_TIMEOUT_S,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Check the GPU, compilers, sandbox and cache, say how to mend each, and score a known-good kernel."""
+    checks = []
+    for check in _checks(device, sandbox, run_timeout):
+        checks.append(check)
+        if not as_json:
+            typer.echo(f"{typer.style(f'{check.result:4}', fg=COLOURS[check.result])}  {check.name:12}  {check.detail}")
+    if as_json:
+        common.print_json([check.model_dump() for check in checks])
+    raise typer.Exit(common.Exit.MACHINE if any(check.result == "FAIL" for check in checks) else common.Exit.OK)
+
+
+def _checks(device: common.DeviceName | None, sandbox: common.SandboxName | None, run_s: float) -> Iterator[Check]:
+    yield (docker := _docker(required=sandbox == "docker"))
+    sandbox = sandbox or common.SandboxName("docker" if docker.result == "ok" else "local")
+    on_host = [] if sandbox == "docker" else [_cache(), *_missing_compiler()]
+    yield from on_host
+    if any(check.result == "FAIL" for check in (docker, *on_host)):
+        return
+    with common.open_env(device, sandbox, run_s) as env:
+        try:
+            machine = env.machine()
+        except SetupError as error:
+            yield Check(name="sandbox", result="FAIL", detail=str(error))
+            return
+        if machine.sandbox == "none":
+            yield Check(name="sandbox", result="note", detail="none: submissions run with all of your rights.")
+        else:
+            yield Check(name="sandbox", result="ok", detail=machine.sandbox)
+        yield Check(name="C++ compiler", result="ok", detail=f"{machine.compiler}, for torch {machine.torch}")
+        if device != "cpu":
+            yield from _cuda(machine, required=device == "cuda")
+        yield _known_good(env, "cuda" if machine.gpu or device == "cuda" else "cpu")
+
+
+def _docker(required: bool) -> Check:
+    try:
+        with closing(image.connect()) as client:
+            return Check(name="Docker", result="ok", detail=image.require_image(client))
+    except (SetupError, OSError) as error:
+        return Check(name="Docker", result="FAIL" if required else "note", detail=str(error))
+
+
+def _cache() -> Check:
+    try:
+        folder = cache_folder()
+    except SetupError as error:
+        return Check(name="cache", result="FAIL", detail=str(error))
+    free_gb = shutil.disk_usage(folder).free >> 30
+    if free_gb < MIN_FREE_CACHE_GB:
+        advice = f"It needs about {MIN_FREE_CACHE_GB}: make room, or set AGENT_ENV_CACHE."
+        return Check(name="cache", result="note", detail=f"{folder} has {free_gb} GB free. {advice}")
+    return Check(name="cache", result="ok", detail=f"{folder}, {free_gb} GB free")
+
+
+def _missing_compiler() -> Iterator[Check]:
+    try:
+        find_compiler()
+    except SetupError as error:
+        yield Check(name="C++ compiler", result="FAIL", detail=str(error))
+
+
+def _cuda(machine: Machine, required: bool) -> Iterator[Check]:
+    lacking: Literal["note", "FAIL"] = "FAIL" if required else "note"
+    if machine.cuda:
+        yield Check(name="nvcc", result="ok", detail=machine.cuda)
+    else:
+        yield Check(name="nvcc", result=lacking, detail="not found. Install the CUDA toolkit, or set CUDA_HOME.")
+    if machine.gpu:
+        yield Check(name="GPU", result="ok", detail=f"{len(visible_gpus())} x {machine.gpu.name}")
+    elif visible_gpus():
+        yield Check(name="GPU", result="FAIL", detail=f"torch {machine.torch} can't use it. Install a CUDA build.")
+    else:
+        advice = "If there is one, check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        yield Check(name="GPU", result=lacking, detail=f"none, so CUDA code is not run. {advice}")
+
+
+def _known_good(env: KernelEnv, device: Device) -> Check:
+    verdict = env.score(control_task(), control_code(device))
+    result: Literal["ok", "FAIL"] = "ok" if verdict.status == "correct" else "FAIL"
+    return Check(name=f"{device} kernel", result=result, detail=" ".join(verdict.feedback.split()))

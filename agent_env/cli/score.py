@@ -1,0 +1,34 @@
+"""`agent-env score`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent_env.cli import common
+from agent_env.tasks.catalog import load_task, read_source
+
+
+def score(
+    task: common.TaskArgument,
+    file: Annotated[Path, typer.Argument(help="A Python file that defines ModelNew.", readable=False)],
+    device: common.DeviceOption = None,
+    sandbox: common.SandboxOption = None,
+    run_timeout: common.RunTimeoutOption = common.RUN_TIMEOUT_S,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Score one submission.
+
+    Exits with 0 if it is correct, 1 if it is at fault, 2 for bad input, 3 if this machine couldn't measure it, and 4
+    if the task is unfit.
+    """
+    loaded, code = load_task(task), read_source(file)
+    with common.open_env(device, sandbox, run_timeout) as env:
+        verdict = env.score(loaded, code)
+    if as_json:
+        common.print_json(verdict.model_dump(mode="json"))
+    else:
+        typer.echo(verdict.feedback)
+        if verdict.reward is not None:
+            typer.echo(f"Reward: {verdict.reward:.3f}")
+    raise typer.Exit(common.exit_code(verdict.status))

@@ -1,0 +1,62 @@
+"""`agent-env tasks`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent_env.cli import common
+from agent_env.tasks.catalog import list_tasks, load_task
+
+app = typer.Typer(help="List, show and validate tasks.", no_args_is_help=True)
+FOLDER_HELP = "A folder of task files, such as a KernelBench checkout. By default the built-in tasks."
+
+
+@app.command("list")
+def list_(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help=FOLDER_HELP)] = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """List tasks with their domains."""
+    tasks = list_tasks(folder)
+    if as_json:
+        common.print_json([{"id": task.id, "domain": task.domain, "sha256": task.sha256} for task in tasks])
+        return
+    width = max(len(task.domain) for task in tasks)
+    for task in tasks:
+        typer.echo(f"{task.domain:{width}}  {task.id}")
+
+
+@app.command()
+def show(task: common.TaskArgument, as_json: common.JsonOption = False) -> None:
+    """Print a task's source, as the model sees it."""
+    loaded = load_task(task)
+    if as_json:
+        common.print_json({**loaded.model_dump(), "sha256": loaded.sha256})
+    else:
+        typer.echo(loaded.source.rstrip("\n"))
+
+
+@app.command()
+def validate(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help=f"{FOLDER_HELP} One file will do too.")] = None,
+    device: common.DeviceOption = None,
+    sandbox: common.SandboxOption = None,
+    run_timeout: common.RunTimeoutOption = common.RUN_TIMEOUT_S,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Check that tasks are fit to be scored, and say why one is not. Exits with 4 if any is unfit."""
+    tasks = [load_task(folder)] if folder and folder.is_file() else list_tasks(folder)
+    verdicts = []
+    with common.open_env(device, sandbox, run_timeout) as env:
+        for task in tasks:
+            verdicts.append(verdict := env.validate(task))
+            reason = " ".join(verdict.cause.split())
+            typer.echo(
+                f"{task.id}: {f'unfit: {reason}' if verdict.status == 'task_error' else verdict.feedback}", err=as_json
+            )
+    if as_json:
+        common.print_json([verdict.model_dump(mode="json") for verdict in verdicts])
+    else:
+        typer.echo(f"{sum(verdict.status == 'correct' for verdict in verdicts)} of {len(verdicts)} are fit.")
+    raise typer.Exit(max(common.exit_code(verdict.status) for verdict in verdicts))

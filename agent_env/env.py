@@ -1,0 +1,129 @@
+"""The environment: makes episodes, and scores without one."""
+
+import os
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+
+from agent_env.episode import Episode
+from agent_env.errors import InputError
+from agent_env.records import Device, EpisodeRules, Limits, Machine, Record, Sandbox, Task, Verdict
+from agent_env.sandbox.host.scorer import SandboxScorer
+from agent_env.scorer import Scorer
+from agent_env.tasks.catalog import load_task
+
+TaskName = Task | str | os.PathLike[str]
+DEFAULT_SUBMISSIONS = 4
+
+
+class _Settings(Record):
+    device: Device | None
+    sandbox: Sandbox | None
+    limits: Limits
+    rules: EpisodeRules
+
+
+@dataclass(frozen=True)
+class _Running:
+    scorer: Scorer
+    threads: ThreadPoolExecutor
+    pid: int
+
+
+class KernelEnv:
+    """Safe to share between threads. A pickled or forked copy starts workers of its own.
+
+    Args:
+        device: The target. With None it is `cuda` where there is a GPU. Elsewhere `score` runs C++ and only compiles
+            CUDA, and `reset` asks for a device to be named.
+        sandbox: With None it is `docker` where an engine and the image are there, else `local`.
+        limits: What one submission may use.
+        submissions: An episode's budget.
+        pay: Whether an episode earns the reward of its best submission or of its last.
+        free_compile_errors: A submission that fails to compile spends no budget.
+        one_shot: An episode has a single submission, and the model gets no feedback.
+    """
+
+    def __init__(
+        self,
+        *,
+        device: Device | None = None,
+        sandbox: Sandbox | None = None,
+        limits: Limits | None = None,
+        submissions: int | None = None,
+        pay: Literal["best", "last"] = "best",
+        free_compile_errors: bool = False,
+        one_shot: bool = False,
+    ) -> None:
+        if one_shot and (free_compile_errors or submissions not in (None, 1)):
+            raise InputError("one_shot means a single submission: leave out submissions and free_compile_errors")
+        if submissions is None:
+            submissions = 1 if one_shot else DEFAULT_SUBMISSIONS
+        try:
+            rules = EpisodeRules(
+                submissions=submissions, pay=pay, free_compile_errors=free_compile_errors, one_shot=one_shot
+            )
+            self.__setstate__(_Settings(device=device, sandbox=sandbox, limits=limits or Limits(), rules=rules))
+        except ValidationError as error:
+            raise InputError.from_validation(error) from None
+
+    def reset(self, task: TaskName) -> Episode:
+        """Start an episode on a built-in task's id, a task file, or a `Task`."""
+        loaded, settings, running = load_task(task), self._settings, self._start()
+        if not settings.device and not running.scorer.machine().gpu:
+            raise InputError('this machine has no GPU: pass device="cpu" to score C++, or "cuda" to only compile CUDA')
+        return Episode(
+            loaded, settings.device or "cuda", settings.rules, settings.limits, running.scorer, running.threads
+        )
+
+    def score(self, task: TaskName, kernel_code: str) -> Verdict:
+        if not isinstance(kernel_code, str):
+            raise InputError(f"kernel_code must be the text of a Python file, and is a {type(kernel_code).__name__}")
+        return self._start().scorer.score(load_task(task), kernel_code)
+
+    def score_many(self, submissions: Iterable[tuple[TaskName, str]]) -> list[Verdict]:
+        """Score pairs of task and code, many at once. The verdicts are in the order of the pairs."""
+        # A mistyped id is reported before hours are spent on the pairs ahead of it.
+        pairs = [(load_task(task), code) for task, code in submissions]
+        return list(self._start().threads.map(lambda pair: self.score(*pair), pairs))
+
+    def validate(self, task: TaskName) -> Verdict:
+        """`correct` if the task is fit to be scored, else `task_error` with the reason."""
+        return self._start().scorer.validate(load_task(task))
+
+    def machine(self) -> Machine:
+        """What scores. Starts a worker if none is running."""
+        return self._start().scorer.machine()
+
+    def close(self) -> None:
+        """End the workers, and with them the episodes under way. Later calls start new workers."""
+        with self._lock:
+            running, self._running = self._running, None
+        if running and running.pid == os.getpid():
+            running.threads.shutdown(wait=False, cancel_futures=True)
+            running.scorer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> Any:
+        return self._settings
+
+    def __setstate__(self, settings: _Settings) -> None:
+        self._settings, self._lock = settings, threading.Lock()
+        self._running: _Running | None = None
+
+    def _start(self) -> _Running:
+        with self._lock:
+            if not self._running or self._running.pid != os.getpid():
+                scorer = SandboxScorer(self._settings.device, self._settings.sandbox, self._settings.limits)
+                # Twice the capacity, so that a worker's next submission is already waiting there.
+                self._running = _Running(scorer, ThreadPoolExecutor(2 * scorer.capacity), os.getpid())
+            return self._running

@@ -1,0 +1,155 @@
+"""What goes into a scorer and what comes out."""
+
+import hashlib
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+
+from agent_env.reward import default_reward
+
+Device = Literal["cpu", "cuda"]
+Sandbox = Literal["docker", "local", "none"]
+Phase = Literal["task", "import", "build", "run"]
+Status = Literal[
+    "correct",
+    "incorrect",
+    "compile_error",
+    "runtime_error",
+    "timeout",
+    "rejected",
+    "task_error",
+    "not_run",
+    "infra_error",
+]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Task(Record):
+    """A KernelBench-style file, as text. Only the worker executes it."""
+
+    id: str
+    domain: str
+    source: str
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.source.encode()).hexdigest()
+
+
+class Limits(Record):
+    """What one submission may use. Time spent in a queue counts towards none of the deadlines."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    code_kb: int = Field(default=512, gt=0)
+    builds: int = Field(default=16, gt=0, description="distinct calls of load_inline or load")
+    import_s: float = Field(default=60, gt=0, description="the first pass over the file, which finds its builds")
+    build_s: float = Field(default=600, gt=0, description="each build")
+    run_s: float = Field(default=120, gt=0, description="import, construction and all calls together")
+    task_s: float = Field(default=600, gt=0, description="admitting the task and timing its reference")
+    memory_mb: int = Field(default=16384, gt=0, description="host memory")
+    processes: int = Field(default=256, gt=0, description="processes and threads")
+    disk_mb: int = Field(default=1024, gt=0, description="the scratch folder")
+    output_mb: int = Field(default=64, gt=0, description="standard output and error")
+
+
+class EpisodeRules(Record):
+    submissions: int = Field(gt=0)
+    pay: Literal["best", "last"]
+    free_compile_errors: bool
+    one_shot: bool
+
+
+class GpuSpecs(Record):
+    name: str
+    compute_capability: str
+    multiprocessors: int
+    warp_size: int
+    max_threads_per_block: int
+    max_threads_per_multiprocessor: int
+    registers_per_block: int
+    registers_per_multiprocessor: int
+    shared_bytes_per_block: int
+    shared_bytes_per_block_opt_in: int
+    shared_bytes_per_multiprocessor: int
+    l2_bytes: int
+    memory_bytes: int
+    bandwidth_gb_s: float
+
+
+class Machine(Record):
+    """What a worker scores on."""
+
+    sandbox: Sandbox
+    gpu: GpuSpecs | None
+    cpu: str
+    torch: str
+    compiler: str
+    cuda: str | None = Field(description="the version of nvcc")
+
+
+class Timing(Record):
+    """Time for one call, launch overhead included."""
+
+    call_us: float
+    noise_us: float
+    calls_per_round: int
+    calls_timed: int
+
+
+class Accuracy(Record):
+    calls_checked: int
+    calls_set_aside: int = Field(description="near-ties, on which the reference itself is unstable")
+    error_over_tolerance: float = Field(description="the largest that was not explained by a near-tie; 1 is the limit")
+    float64_calibrated: bool
+
+
+class Build(Record):
+    path: Literal["fast", "stock"]
+    succeeded: bool
+    cached: bool
+    build_s: float
+    stock_because: str | None = None
+
+
+class Seeds(Record):
+    """Secret while scoring, and never part of the feedback."""
+
+    weights: int
+    inputs: int
+
+
+class Verdict(Record):
+    """What was measured of one submission."""
+
+    format: Literal[1] = 1
+    status: Status
+    phase: Phase | None = Field(default=None, description="where it failed")
+    cause: str = Field(default="", description="why the status is not `correct`")
+    feedback: str = Field(default="", description="the text that the model is shown")
+    task_id: str
+    task_sha256: str
+    device: Device
+    machine: Machine | None = None
+    builds: tuple[Build, ...] = ()
+    kernel: Timing | None = None
+    baseline: Timing | None = None
+    accuracy: Accuracy | None = None
+    library_share: float | None = Field(default=None, description="of a call's time, by the runner's own account")
+    seeds: Seeds | None = None
+    total_s: float = 0.0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def speedup(self) -> float | None:
+        if self.status != "correct" or not self.kernel or not self.baseline:
+            return None
+        return self.baseline.call_us / self.kernel.call_us
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def reward(self) -> float | None:
+        return default_reward(self.status, self.speedup)

@@ -1,0 +1,1 @@
+"""The scoring worker and its isolation. docs/architecture.md says which folder is trusted."""

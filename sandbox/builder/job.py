@@ -1,0 +1,21 @@
+"""What a builder is told, and how it fails."""
+
+from pathlib import Path
+
+from agent_env.records import Record
+from agent_env.sandbox.builder.toolchain import Toolchain
+from agent_env.sandbox.contract.builds import BuildRequest, Diagnostic
+
+
+class BuildJob(Record):
+    request: BuildRequest
+    toolchain: Toolchain
+    capability: str
+    headers: Path
+    main_prelude: Path
+    cuda_prelude: Path
+
+
+class CompileFailed(Exception):
+    def __init__(self, errors: list[Diagnostic]) -> None:
+        self.errors = errors

@@ -1,0 +1,59 @@
+"""Torch's own build, for whatever the fast path can't take."""
+
+import os
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from torch.utils import cpp_extension
+
+from agent_env.sandbox.builder.diagnostics import parse_errors
+from agent_env.sandbox.builder.job import BuildJob, CompileFailed
+from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, MODULE_NAME, Diagnostic
+
+ABSENT_FROM_CPU_TORCH = ("-lc10_cuda", "-ltorch_cuda")
+
+
+def build_stock(job: BuildJob) -> Path:
+    request, toolchain = job.request, job.toolchain
+    folder = Path("stock").absolute()
+    folder.mkdir()
+    os.environ.update(TORCH_CUDA_ARCH_LIST=job.capability, MAX_JOBS="2")
+    # A CPU build of torch doesn't look for the toolkit.
+    cpp_extension.CUDA_HOME = str(toolchain.cuda_home) if toolchain.cuda_home else None
+    stock_link_flags = cpp_extension._prepare_ldflags
+
+    def link_flags(*arguments: Any) -> list[str]:
+        found = stock_link_flags(*arguments)
+        return [flag for flag in found if toolchain.torch_has_cuda or flag not in ABSENT_FROM_CPU_TORCH]
+
+    options: dict[str, Any] = {
+        "name": MODULE_NAME,
+        "extra_cflags": [*request.cflags, *toolchain.missing_cuda_flags],
+        "extra_cuda_cflags": [*request.cuda_cflags, *toolchain.missing_cuda_flags],
+        "extra_ldflags": list(request.ldflags),
+        "extra_include_paths": list(request.include_paths),
+        "build_directory": str(folder),
+        "with_cuda": request.with_cuda,
+    }
+    try:
+        for name, text in request.files.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(text, encoding="utf-8")
+        # The library is the submission's code, so it is never loaded here.
+        with mock.patch.multiple(cpp_extension, _import_module_from_library=mock.Mock(), _prepare_ldflags=link_flags):
+            if request.compiled_files:
+                cpp_extension.load(sources=list(request.compiled_files), **options)
+            else:
+                cpp_extension.load_inline(
+                    cpp_sources=f'#line 1 "{MAIN_FILE}"\n{request.cpp}',
+                    cuda_sources=request.cuda and f'#line 1 "{CUDA_FILE}"\n{request.cuda}',
+                    functions=None if request.functions is None else list(request.functions),
+                    no_implicit_headers=not request.implicit_headers,
+                    **options,
+                )
+    except (RuntimeError, OSError, ValueError) as error:
+        last_words = [line for line in str(error).splitlines() if line and not line.startswith("ninja: build stopped")]
+        fallback = Diagnostic(message=last_words[-1][-300:].replace(str(Path.cwd()), "."))
+        raise CompileFailed(parse_errors(str(error)) or [fallback]) from error
+    return folder / f"{MODULE_NAME}.so"

@@ -1,0 +1,15 @@
+"""A task and a kernel that are known to be good. When these fail, the machine is at fault."""
+
+from pathlib import Path
+
+from agent_env.records import Device, Task
+
+FOLDER = Path(__file__).with_name("known_good")
+
+
+def control_task() -> Task:
+    return Task(id="control", domain="control", source=(FOLDER / "task.py").read_text())
+
+
+def control_code(device: Device) -> str:
+    return (FOLDER / f"{device}.py").read_text()

@@ -1,0 +1,201 @@
+"""Every message between the processes of a worker, apart from the two on the clock (see `judge.rounds`)."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from agent_env.records import Accuracy, Device, Limits, Machine, Record, Sandbox, Seeds, Task, Timing, Verdict
+from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
+
+Text = Annotated[str, Field(max_length=8000)]
+
+# Between the caller's process and the supervisor.
+
+
+class WorkerConfig(Record):
+    sandbox: Sandbox
+    limits: Limits
+    cache: Path
+    cache_mb: int
+    prebuilt_headers: Path | None = None
+    gpu_uuid: str | None
+    gpu_ordinal: int = 0
+    gpu_minor: int | None = None
+    jobs: int
+    first_uid: int
+
+
+class Hello(Record):
+    """Carries the descriptors of the lock files of the CPU and, if there is one, of the GPU."""
+
+
+class Ready(Record):
+    machine: Machine
+
+
+class Refusal(Record):
+    reason: str
+
+
+class Notice(Record):
+    text: str
+
+
+class Order(Record):
+    number: int
+    task: Task
+    code: str | None
+    """None asks for the verdict of the task's own reference."""
+    device: Device | None
+
+
+class Delivery(Record):
+    number: int
+    verdict: Verdict
+
+
+# Between the supervisor and a scout or runner.
+
+
+class Program(Record):
+    code: str
+    class_name: str
+    device: Device
+    builds: dict[str, BuildResult]
+    support_library: Path
+    pickled_init_args: bytes | None = None
+    """For a scout, where no runner will follow it."""
+
+
+class Failure(Record):
+    kind: Literal["syntax", "build", "no_class", "exception"]
+    text: Text
+    build_key: str = ""
+
+
+class Scouted(Record):
+    """What a pass over the file found. A runner sends it too, as its last word."""
+
+    requests: tuple[BuildRequest, ...] = ()
+    uses_triton: bool = False
+    failure: Failure | None = None
+
+
+# Between the supervisor and a judge.
+
+
+class Describe(Record):
+    source: str
+
+
+class Described(Record):
+    pickled_init_args: bytes
+
+
+class Admit(Record):
+    source: str
+    device: Device
+    fatal_draws: tuple[str, ...]
+
+
+class Trying(Record):
+    """Names the kind of draw that is about to run, in case it trips an assertion that ends the CUDA context."""
+
+    draw: str | None
+
+
+class Admitted(Record):
+    pass
+
+
+class Unfit(Record):
+    reason: str
+    out_of_memory: bool = False
+
+
+class Examine(Record):
+    """Carries the descriptor of a socket to the runner."""
+
+    role: Literal["baseline", "control", "submission"]
+    runner_pid: int
+    run_s: float
+
+
+class Findings(Record):
+    outcome: Literal["correct", "incorrect", "runtime_error", "rejected", "timeout", "runner_gone"]
+    cause: str = ""
+    timing: Timing | None = None
+    accuracy: Accuracy | None = None
+    library_share: float | None = None
+    seeds: Seeds | None = None
+
+
+# Between a judge and a runner.
+
+
+class TensorPlace(Record):
+    offset: int
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: str
+
+
+class ArenaPlan(Record):
+    """The arena holds the inputs of each call, then room to copy each call's outputs to, then a heap."""
+
+    calls: int
+    input_bytes: int
+    output_bytes: tuple[int, ...]
+    heap_bytes: int
+
+    @property
+    def copies_start(self) -> int:
+        return self.calls * self.input_bytes
+
+    @property
+    def heap_start(self) -> int:
+        return self.copies_start + self.calls * sum(self.output_bytes)
+
+    @property
+    def heap_end(self) -> int:
+        return self.heap_start + self.heap_bytes
+
+    @property
+    def total_bytes(self) -> int:
+        # The judge always copies an output's whole capacity, which may reach past the last block of the heap.
+        return self.heap_end + max(self.output_bytes)
+
+
+class Setup(Record):
+    """Carries the descriptor of the arena, which at this point holds the reference's parameters."""
+
+    plan: ArenaPlan
+    weights_seed: int
+    pickled_init_args: bytes
+    parameters: dict[str, TensorPlace]
+
+
+class Armed(Record):
+    """The runner is waiting for the next word."""
+
+
+class Round(Record):
+    mode: Literal["first", "timed", "empty", "traced"]
+    pickled_arguments: bytes
+    """For each call, its arguments with a `TensorPlace` in place of each tensor."""
+
+
+class OutputLayout(Record):
+    structure: Text
+    shapes: tuple[tuple[int, ...], ...]
+    strides: tuple[tuple[int, ...], ...]
+    dtypes: tuple[Text, ...]
+
+
+class RoundReport(Record):
+    layouts: tuple[OutputLayout, ...] = ()
+    layout_of_call: tuple[int, ...] = ()
+    launch_error: Text | None = None
+    own_kernels_contribute: bool = True
+    library_us: float = Field(default=0.0, ge=0, allow_inf_nan=False)

@@ -1,0 +1,47 @@
+"""What both ways of starting a worker have in common."""
+
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_env.records import Limits, Sandbox
+from agent_env.sandbox.contract.messages import WorkerConfig
+from agent_env.sandbox.host.gpus import Gpu
+
+BUILD_CACHE_MB = 1024
+MAX_JOBS = 32
+# Debian and systemd hand out none of these. Each worker takes a block, since the kernel counts processes by user.
+FREE_UIDS = range(60600, 64900, 64)
+
+
+@dataclass(frozen=True)
+class Launched:
+    socket: socket.socket
+    stop: Callable[[], str]
+    """Returns once nothing of the worker is left, with the last line that it printed."""
+
+
+def jobs_for(workers: int) -> int:
+    """How many submissions each worker takes on at once."""
+    return max(2, min(MAX_JOBS, len(os.sched_getaffinity(0)) // workers))
+
+
+def worker_config(sandbox: Sandbox, limits: Limits, gpu: Gpu | None, jobs: int, cache: Path) -> WorkerConfig:
+    return WorkerConfig(
+        sandbox=sandbox,
+        limits=limits,
+        cache=cache,
+        cache_mb=BUILD_CACHE_MB,
+        gpu_uuid=gpu.uuid if gpu else None,
+        gpu_ordinal=gpu.ordinal if gpu else 0,
+        gpu_minor=gpu.minor if gpu else None,
+        jobs=jobs,
+        first_uid=secrets.choice(FREE_UIDS),
+    )
+
+
+def last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]

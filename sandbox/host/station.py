@@ -1,0 +1,127 @@
+"""One device's worker, kept alive. When it dies, finds out whose fault that was."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from agent_env.errors import SetupError
+from agent_env.records import Device, Machine, Status, Task, Verdict
+from agent_env.sandbox.contract.control import control_code, control_task
+from agent_env.sandbox.host.connection import Connection, WorkerLost
+
+log = logging.getLogger("agent_env")
+
+TRIES_ALONE = 2
+# Long enough for a Docker engine to restart.
+RESTART_PATIENCE_S, RESTART_PAUSE_S = 30.0, 1.0
+
+
+class Station:
+    def __init__(self, connect: Callable[[], Connection], device: Device | None) -> None:
+        self._connect, self._device = connect, device
+        self._connection: Connection | None = None
+        self._machine: Machine | None = None
+        self._starting = threading.Lock()
+        self._turns = _Turns()
+        self._closed = threading.Event()
+
+    def machine(self) -> Machine:
+        return self._machine or self._worker().machine()
+
+    def score(self, task: Task, code: str | None) -> Verdict:
+        try:
+            with self._turns.together():
+                return self._worker().ask(task, code, self._device)
+        except WorkerLost as loss:
+            self._require_open()
+            log.warning("Restarting a worker: %s", loss)
+        # Alone, so that it isn't blamed for what another submission does to the worker.
+        with self._turns.alone():
+            return self._retry(task, code)
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._connection:
+            self._connection.close()
+
+    def _retry(self, task: Task, code: str | None) -> Verdict:
+        for _ in range(TRIES_ALONE):
+            if isinstance(result := self._try(task, code), Verdict):
+                return result
+        control = self._try(control_task(), control_code(self._target()))
+        if isinstance(control, str) or control.status not in ("correct", "not_run"):
+            why = control if isinstance(control, str) else control.cause
+            return self._verdict(task, "infra_error", f"A known-good kernel fails too: {why}")
+        if code is None or isinstance(self._try(task, None), str):
+            return self._verdict(task, "task_error", "it brings down the worker")
+        return self._verdict(task, "rejected", "The worker died each time that it ran this, and works without it.")
+
+    def _try(self, task: Task, code: str | None) -> Verdict | str:
+        try:
+            return self._worker().ask(task, code, self._device)
+        except WorkerLost as loss:
+            self._require_open()
+            return str(loss)
+
+    def _target(self) -> Device:
+        return self._device or ("cuda" if self._machine and self._machine.gpu else "cpu")
+
+    def _verdict(self, task: Task, status: Status, cause: str) -> Verdict:
+        return Verdict(
+            status=status,
+            cause=cause,
+            task_id=task.id,
+            task_sha256=task.sha256,
+            device=self._target(),
+            machine=self._machine,
+        )
+
+    def _worker(self) -> Connection:
+        """A worker that has never started is for the user to mend. One that once did is waited for."""
+        deadline = time.monotonic() + RESTART_PATIENCE_S
+        with self._starting:
+            while True:
+                self._require_open()
+                try:
+                    if not self._connection or self._connection.loss is not None:
+                        self._connection = self._connect()
+                    self._machine = self._connection.machine()
+                    return self._connection
+                except SetupError as error:
+                    if not self._machine:
+                        raise
+                    if time.monotonic() > deadline:
+                        raise WorkerLost(str(error)) from error
+                    self._closed.wait(RESTART_PAUSE_S)
+
+    def _require_open(self) -> None:
+        if self._closed.is_set():
+            raise SetupError("the scorer was closed")
+
+
+class _Turns:
+    """Many together or one alone. Those who wait to be alone go first."""
+
+    def __init__(self) -> None:
+        self._door, self._emptied = threading.Lock(), threading.Condition()
+        self._inside = 0
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        with self._door, self._emptied:
+            self._inside += 1
+        try:
+            yield
+        finally:
+            with self._emptied:
+                self._inside -= 1
+                self._emptied.notify_all()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._door:
+            with self._emptied:
+                self._emptied.wait_for(lambda: not self._inside)
+            yield

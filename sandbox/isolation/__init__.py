@@ -1,0 +1,1 @@
+"""Confines a process with the kernel's own means."""

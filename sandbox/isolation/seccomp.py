@@ -1,0 +1,63 @@
+"""System calls that no kernel, compiler or reference needs."""
+
+import errno
+import fcntl
+import signal
+import socket
+
+import pyseccomp
+from pyseccomp import ERRNO, MASKED_EQ, NE, Arg
+
+from agent_env.sandbox.isolation import linux
+
+OTHER_PROCESSES = ("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd", "kcmp")
+NEW_WALLS = ("unshare", "setns", "mount", "umount2", "pivot_root", "chroot", "fsopen", "open_tree", "move_mount")
+# These objects outlive the process that made them.
+LASTING = ("add_key", "request_key", "keyctl", "shmget", "msgget", "semget", "mq_open")
+LARGE_SURFACES = ("bpf", "perf_event_open", "userfaultfd", "io_uring_setup", "fanotify_init", "open_by_handle_at")
+SIGNAL_ARGUMENT = {
+    "kill": 1,
+    "tkill": 1,
+    "tgkill": 2,
+    "rt_sigqueueinfo": 1,
+    "rt_tgsigqueueinfo": 2,
+    "pidfd_send_signal": 1,
+}
+NVIDIA_IOCTL_MASK, NVIDIA_IOCTL_TYPE = 0xFF00, ord("F") << 8
+SOCKET_TYPE_MASK = 0xF
+# The kernel reads an int, so a test of all 64 bits could be dodged through the upper half.
+INT = 0xFFFFFFFF
+
+
+def restrict(trusted: bool, gpu: bool) -> None:
+    rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+
+    def refuse(name: str, *conditions: Arg, number: int = errno.EPERM) -> None:
+        rules.add_rule(ERRNO(number), name, *conditions)
+
+    for name in (*OTHER_PROCESSES, *NEW_WALLS, *LASTING, *LARGE_SURFACES):
+        refuse(name)
+    refuse("clone", Arg(0, MASKED_EQ, linux.CLONE_NEWUSER, linux.CLONE_NEWUSER))
+    refuse("clone3", number=errno.ENOSYS)  # its flags can't be inspected, and libc falls back to clone
+    # The CUDA driver opens Unix sockets, but needs none of them to reach anybody.
+    refuse("socket", Arg(0, NE, socket.AF_UNIX))
+    refuse("connect", number=errno.ECONNREFUSED)
+    for name in ("socket", "socketpair"):
+        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
+            refuse(name, Arg(1, MASKED_EQ, SOCKET_TYPE_MASK, kind))
+    # A cell is one process group, frozen and killed as a whole, on the cores that it was given.
+    # These pretend to succeed, since ninja and OpenMP give up when they fail.
+    for name in ("setsid", "setpgid", "sched_setaffinity"):
+        refuse(name, number=0)
+    if not gpu:
+        refuse("ioctl", Arg(1, MASKED_EQ, NVIDIA_IOCTL_MASK, NVIDIA_IOCTL_TYPE))
+    if not trusted:
+        refuse("memfd_create", number=errno.ENOSYS)  # memory that no limit would count
+        # Every way to arrange for SIGCONT, with which a frozen runner could compute off the clock.
+        for name, index in SIGNAL_ARGUMENT.items():
+            refuse(name, Arg(index, MASKED_EQ, INT, signal.SIGCONT))
+        refuse("timer_create")
+        refuse("fcntl", Arg(1, MASKED_EQ, INT, fcntl.F_SETSIG))
+        refuse("prctl", Arg(0, MASKED_EQ, INT, linux.PR_SET_PDEATHSIG))
+        refuse("clone", Arg(0, MASKED_EQ, 0xFF, signal.SIGCONT))
+    rules.load()

@@ -1,0 +1,60 @@
+"""The parts of the file system that a cell may see: the system, Python and its packages, and the compilers."""
+
+import importlib.util
+import os
+import re
+import shutil
+import site
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import agent_env
+
+SYSTEM = ("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/include", "/usr/share")
+LEGACY_ROOTS = ("/bin", "/sbin", "/lib", "/lib64")
+LOCAL_SYSTEM = ("/usr/local/bin", "/usr/local/lib", "/usr/local/include", "/usr/local/nvidia")
+CONFIGURATION = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/sys")
+# Never a whole prefix: a virtual environment may have been made in the user's project folder.
+PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", f"{os.uname().machine}-conda-linux-gnu")
+PACKAGES = ("torch", "numpy", "triton", "ninja", "pydantic")
+PLAIN_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+
+
+def readable_paths(compiler: str, cuda_home: Path | None) -> list[Path]:
+    prefixes = {Path(sys.prefix), Path(sys.base_prefix), Path(shutil.which(compiler) or "/").resolve().parent.parent}
+    paths = [Path(path) for path in (*SYSTEM, *LEGACY_ROOTS, *LOCAL_SYSTEM, *CONFIGURATION, *site.getsitepackages())]
+    paths += [prefix / part for prefix in prefixes for part in PREFIX_PARTS]
+    paths += [
+        Path(spec.origin).parents[1] for name in PACKAGES if (spec := importlib.util.find_spec(name)) and spec.origin
+    ]
+    paths += [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder.startswith("/")]
+    paths += _driver_folders()
+    if cuda_home:
+        paths += [cuda_home / part for part in (*PREFIX_PARTS, "nvvm", "targets")]
+    return _outermost([*paths, *(path.resolve() for path in paths)])
+
+
+def hidden_paths() -> list[Path]:
+    """An installed copy of this package lies among the readable paths, and holds the tasks' sources."""
+    package = Path(agent_env.__file__).parent
+    return [package, package.resolve()]
+
+
+def device_paths(gpu_minor: int | None) -> list[Path]:
+    devices = [Path(path) for path in PLAIN_DEVICES]
+    if gpu_minor is not None:
+        devices += [Path("/dev", name) for name in ("nvidiactl", "nvidia-uvm", f"nvidia{gpu_minor}")]
+    return [device for device in devices if device.exists()]
+
+
+def _driver_folders() -> list[Path]:
+    """Container runtimes mount the NVIDIA driver in places of their own, and tell the dynamic linker."""
+    cache = Path("/etc/ld.so.cache")
+    found = re.findall(rb"(/[^\0]*)/libcuda\.so\.1\0", cache.read_bytes()) if cache.exists() else []
+    return [Path(os.fsdecode(folder)) for folder in found]
+
+
+def _outermost(paths: Iterable[Path]) -> list[Path]:
+    existing = {path for path in paths if os.path.exists(path)}
+    return sorted(path for path in existing if not existing.intersection(path.parents))

@@ -1,0 +1,1 @@
+"""Trusted. Holds the reference, the inputs, the comparison and the clock, and never loads a submission."""

@@ -1,0 +1,128 @@
+"""A judge: one process that holds one task, and examines one runner at a time."""
+
+import gc
+import socket
+from contextlib import closing
+
+import torch
+
+from agent_env.records import Seeds
+from agent_env.sandbox.contract.arena import Arena
+from agent_env.sandbox.contract.channel import MAX_UNTRUSTED_FRAME_BYTES, Channel, PeerGarbled, PeerGone, PeerLate
+from agent_env.sandbox.contract.messages import (
+    Admit,
+    Admitted,
+    Describe,
+    Described,
+    Examine,
+    Findings,
+    Trying,
+    Unfit,
+)
+from agent_env.sandbox.contract.models import apply_numeric_policy, describe_error, seed_everything
+from agent_env.sandbox.judge.admission import Admission
+from agent_env.sandbox.judge.examination import Examination, Failed
+from agent_env.sandbox.judge.planning import plan_arena
+from agent_env.sandbox.judge.reference import (
+    TASK_MODULE,
+    Reference,
+    UnfitTask,
+    load_task,
+    pickle_init_args,
+    secret_seed,
+)
+from agent_env.sandbox.judge.rounds import Clock
+from agent_env.sandbox.judge.supply import Supply
+from agent_env.sandbox.judge.timing import Estimate
+
+# Between examinations a judge may keep this much, which saves allocating it again.
+IDLE_GPU_BYTES = 1 << 30
+COMPARISON_BYTES = 512 << 20
+LIED = "The submission interfered with the messages between its process and the judge."
+
+
+def serve(supervisor: Channel) -> None:
+    """Any failure ends the process, since it may have ended the CUDA context."""
+    apply_numeric_policy()
+    order = supervisor.receive(Describe, Admit)
+    try:
+        if isinstance(order, Describe):
+            supervisor.send(Described(pickled_init_args=pickle_init_args(load_task(order.source))))
+            return
+        judge = Judge(order, supervisor)
+        supervisor.send(Admitted())
+        while True:
+            request = supervisor.receive(Examine)
+            runner = Channel(socket.socket(fileno=supervisor.receive_fds(1)[0]), MAX_UNTRUSTED_FRAME_BYTES)
+            with closing(runner):
+                supervisor.send(judge.examine(request, runner))
+    except UnfitTask as error:
+        supervisor.send(Unfit(reason=str(error)))
+    except torch.OutOfMemoryError:
+        supervisor.send(Unfit(reason="it doesn't fit in the free memory of this GPU", out_of_memory=True))
+    except (Exception, SystemExit) as error:
+        supervisor.send(Unfit(reason=describe_error(error, TASK_MODULE)))
+
+
+class Judge:
+    def __init__(self, order: Admit, supervisor: Channel) -> None:
+        self.device = order.device
+        reference = Reference(order.source, order.device)
+        profile = Admission(reference, order.fatal_draws, lambda draw: supervisor.send(Trying(draw=draw))).run()
+        self.supply = Supply(reference, profile)
+        self.plan = plan_arena(reference, profile)
+        self.empty: dict[int, Estimate] = {}
+        self.working_bytes = 0
+        self._release_memory()
+
+    def examine(self, request: Examine, runner: Channel) -> Findings:
+        seeds = Seeds(weights=self.supply.reference.weights_seed, inputs=secret_seed())
+        seed_everything(seeds.inputs)
+        # A collection in the middle of a round would be charged to the kernel.
+        gc.disable()
+        with closing(Arena(self.device, self.plan.total_bytes)) as arena:
+            self._reserve_memory()
+            clock = Clock(runner, request.runner_pid, self.device, self.plan, arena, request.run_s)
+            examination = Examination(self.supply, self.plan, arena, clock, self.empty)
+            findings = _conduct(examination, request)
+            findings = findings.model_copy(update={"seeds": seeds, "accuracy": examination.accuracy})
+            del clock, examination
+        gc.enable()
+        self.supply.next_runner(may_have_leaked=request.role == "submission" and findings.outcome != "correct")
+        if request.role == "baseline" and self.device == "cuda":
+            self.working_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+        self._release_memory()
+        return findings
+
+    def _reserve_memory(self) -> None:
+        """Torch keeps what is freed, so a runner that then takes all free memory can't starve the judge."""
+        if self.device == "cuda":
+            if self.working_bytes:
+                torch.empty(self.working_bytes + COMPARISON_BYTES, dtype=torch.uint8, device="cuda")
+            torch.cuda.reset_peak_memory_stats()
+
+    def _release_memory(self) -> None:
+        if self.device == "cuda" and torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > IDLE_GPU_BYTES:
+            torch.cuda.empty_cache()
+
+
+def _conduct(examination: Examination, request: Examine) -> Findings:
+    try:
+        examination.start()
+        examination.first_calls()
+        if request.role == "control":
+            return Findings(outcome="correct")
+        if request.role == "baseline":
+            examination.measure_empty_rounds()
+        timing = examination.measure()
+        library_us = examination.library_us() if request.role == "submission" else None
+        share = None if library_us is None else min(1.0, library_us / timing.call_us)
+        return Findings(outcome="correct", timing=timing, library_share=share)
+    except Failed as failure:
+        return Findings(outcome=failure.outcome, cause=failure.cause)
+    except PeerGone:
+        return Findings(outcome="runner_gone")
+    except PeerLate:
+        return Findings(outcome="timeout")
+    except PeerGarbled:
+        return Findings(outcome="rejected", cause=LIED)

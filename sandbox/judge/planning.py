@@ -1,0 +1,40 @@
+"""How much memory an examination gets, and how many calls fit in a round."""
+
+import torch
+
+from agent_env.sandbox.contract.arena import round_up
+from agent_env.sandbox.contract.messages import ArenaPlan
+from agent_env.sandbox.judge.admission import Profile
+from agent_env.sandbox.judge.reference import Reference
+
+# The judge's own cost is measured for each of these, so there are few.
+CALLS_PER_ROUND = (1, 8, 32, 128)
+MAX_ROUND_BYTES = {"cuda": 1536 << 20, "cpu": 64 << 20}
+MAX_ROUND_DRAW_S = 0.06
+SPARE_HEAP_BYTES = 256 << 20
+MAX_HEAP_SHARE_OF_GPU = 0.25
+
+
+def plan_arena(reference: Reference, profile: Profile) -> ArenaPlan:
+    outputs = sum(profile.output_bytes)
+    calls = max(
+        calls
+        for calls in CALLS_PER_ROUND
+        if calls == 1
+        or (
+            calls * (profile.input_bytes + outputs) <= MAX_ROUND_BYTES[reference.device]
+            and calls * profile.draw_s <= MAX_ROUND_DRAW_S
+        )
+    )
+    # Intermediates share the heap. When it is full, outputs land outside and are copied in at the submission's cost.
+    if reference.device == "cuda":
+        wanted = calls * outputs * 9 // 8 + max(profile.workspace_bytes, outputs) + SPARE_HEAP_BYTES
+        heap = min(wanted, int(torch.cuda.mem_get_info()[1] * MAX_HEAP_SHARE_OF_GPU))
+    else:
+        heap = (calls + 8) * outputs + 8 * profile.input_bytes + SPARE_HEAP_BYTES
+    parameters = sum(round_up(parameter.nbytes) for parameter in reference.model.parameters())
+    # The parameters pass through the same memory before anything else is in it.
+    heap = max(heap, parameters - calls * (profile.input_bytes + outputs))
+    return ArenaPlan(
+        calls=calls, input_bytes=profile.input_bytes, output_bytes=profile.output_bytes, heap_bytes=round_up(heap)
+    )

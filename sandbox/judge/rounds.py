@@ -1,0 +1,133 @@
+"""One round on the judge's clock.
+
+    judge                                     runner
+    Round: where the inputs will be     ->
+                                        <-    Armed
+    clock starts; inputs are published
+    an empty frame                      ->    makes the calls
+                                        <-    the offset of each output, as int64
+    chosen outputs are copied; clock stops
+    an empty frame                      ->
+                                        <-    RoundReport: the outputs' shapes and strides
+
+The GPU runs one process at a time, so work that the runner does early or late still falls inside the round. On the
+CPU the runner is frozen instead, and the copies need not be on the clock.
+"""
+
+import os
+import pickle
+import signal
+import time
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from agent_env.records import Device
+from agent_env.sandbox.contract.arena import Arena, synchronize
+from agent_env.sandbox.contract.channel import Channel, PeerGarbled
+from agent_env.sandbox.contract.messages import ArenaPlan, Armed, Round, RoundReport
+
+WORD = 8
+Mode = Literal["first", "timed", "empty", "traced"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    elapsed_us: float
+    report: RoundReport
+    snapshots: dict[int, list[torch.Tensor] | None]
+    """For each chosen call, the bytes of its outputs. None if an offset lay outside the outputs' part of the arena."""
+
+
+class Clock:
+    def __init__(
+        self, runner: Channel, runner_pid: int, device: Device, plan: ArenaPlan, arena: Arena, run_s: float
+    ) -> None:
+        self.runner, self.runner_pid, self.device, self.plan = runner, runner_pid, device, plan
+        self.words = arena.memory[: plan.total_bytes].view(torch.int64)
+        self.left_s = run_s
+        self._spare = self.words.new_zeros(1)
+
+    @contextmanager
+    def runners_turn(self) -> Iterator[None]:
+        """Only this time counts against the submission's limit, and none of the judge's own."""
+        self.runner.deadline = time.monotonic() + self.left_s
+        try:
+            yield
+        finally:
+            self.left_s = self.runner.deadline - time.monotonic()
+
+    def round(self, mode: Mode, places: Sequence[Any], inputs: torch.Tensor, chosen: Sequence[int]) -> Outcome:
+        source = inputs.view(torch.int64)
+        target = self.words[: len(source)]
+        # Zeros, so that the pages exist before the clock starts.
+        copies = {call: [self.words.new_zeros(size // WORD) for size in self.plan.output_bytes] for call in chosen}
+        synchronize(self.device)
+        with self.runners_turn():
+            self.runner.send(Round(mode=mode, pickled_arguments=pickle.dumps(places)))
+            self.runner.receive(Armed)
+            timed = self._on_gpu if self.device == "cuda" else self._on_cpu
+            elapsed_s, taken = timed(source, target, len(places), copies)
+            self.runner.send_bytes(b"")
+            report = self.runner.receive(RoundReport)
+        snapshots = {c: [each.view(torch.uint8) for each in copies[c]] if c in taken else None for c in chosen}
+        return Outcome(elapsed_s * 1e6, report, snapshots)
+
+    def _on_gpu(
+        self, source: torch.Tensor, target: torch.Tensor, calls: int, copies: dict[int, list[torch.Tensor]]
+    ) -> tuple[float, set[int]]:
+        # Whatever the runner did as it armed, the GPU is switched to this process before the clock starts.
+        _copy(self._spare, self._spare)
+        torch.cuda.synchronize()
+        self.runner.spin = True
+        started = time.perf_counter()
+        _copy(source, target)
+        torch.cuda.synchronize()
+        self.runner.send_bytes(b"")
+        taken = self._take(self.runner.receive_bytes(), calls, copies)
+        torch.cuda.synchronize()
+        elapsed_s = time.perf_counter() - started
+        self.runner.spin = False
+        return elapsed_s, taken
+
+    def _on_cpu(
+        self, source: torch.Tensor, target: torch.Tensor, calls: int, copies: dict[int, list[torch.Tensor]]
+    ) -> tuple[float, set[int]]:
+        self._signal(signal.SIGSTOP)
+        _copy(source, target)
+        self.runner.send_bytes(b"")
+        started = time.perf_counter()
+        self._signal(signal.SIGCONT)
+        offsets = self.runner.receive_bytes()
+        self._signal(signal.SIGSTOP)
+        elapsed_s = time.perf_counter() - started
+        taken = self._take(offsets, calls, copies)
+        self._signal(signal.SIGCONT)
+        return elapsed_s, taken
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.runner_pid, number)
+
+    def _take(self, reply: bytes, calls: int, copies: dict[int, list[torch.Tensor]]) -> set[int]:
+        leaves = len(self.plan.output_bytes)
+        if len(reply) != calls * leaves * WORD:
+            raise PeerGarbled
+        offsets, taken = array("q", reply), set()
+        lowest, highest = self.plan.copies_start, self.plan.heap_end
+        for call, targets in copies.items():
+            own = offsets[call * leaves : (call + 1) * leaves]
+            if all(lowest <= offset < highest and offset % WORD == 0 for offset in own):
+                for offset, target in zip(own, targets, strict=True):
+                    _copy(self.words[offset // WORD : offset // WORD + len(target)], target)
+                taken.add(call)
+        return taken
+
+
+def _copy(source: torch.Tensor, target: torch.Tensor) -> None:
+    # `copy_` may use a copy engine, which would run beside the runner's kernels instead of waiting for them.
+    torch.bitwise_or(source, 0, out=target)

@@ -1,0 +1,53 @@
+"""From the lengths of rounds to the time of one call. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from agent_env.records import Device, Timing
+
+# One launch, or one call from Python. No kernel is quicker, whatever the rounds say.
+FLOOR_US = {"cuda": 2.0, "cpu": 0.5}
+# What a call pays when it is alone and saves in a loop: its launch is not hidden behind the previous call's kernel,
+# and caches are cold. This is also the most that overlapping or merging calls can gain.
+ALONE_ALLOWANCE_US = {"cuda": 20.0, "cpu": 40.0}
+PRECISE_ALONE_US = 1000.0
+MANY_CALL_ROUND_US = 5000.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value_us: float
+    noise_us: float
+
+
+def low(samples_us: Sequence[float]) -> Estimate:
+    """The lower quartile, since a disturbance only ever adds time. The noise is its distance from the least."""
+    ordered = sorted(samples_us)
+    value = ordered[max(min(1, len(ordered) - 1), (len(ordered) - 1) // 4)]
+    return Estimate(value, value - ordered[0])
+
+
+def alone(plain_us: Sequence[float], varied_us: Sequence[float], empty: Estimate) -> Estimate:
+    """The two kinds of draw count equally, or the one on which the kernel is quicker would set the time."""
+    parts = [low(samples) for samples in (plain_us, varied_us) if samples]
+    value = fmean(part.value_us for part in parts) - empty.value_us
+    return Estimate(value, fmean(part.noise_us for part in parts) + empty.noise_us)
+
+
+def in_a_loop(rounds_us: Sequence[float], calls: int, empty: Estimate) -> Estimate:
+    whole = low(rounds_us)
+    return Estimate((whole.value_us - empty.value_us) / calls, (whole.noise_us + empty.noise_us) / calls)
+
+
+def calls_per_round(one_call: Estimate, choices: Sequence[int]) -> int:
+    if one_call.value_us >= PRECISE_ALONE_US:
+        return 1
+    return next((calls for calls in choices if calls * one_call.value_us >= MANY_CALL_ROUND_US), choices[-1])
+
+
+def conclude(device: Device, one_call: Estimate, looped: Estimate | None, calls: int, calls_timed: int) -> Timing:
+    best = looped or one_call
+    # The allowance is fixed. Were it the measured noise, a cheat could widen it by being erratic.
+    call_us = max(best.value_us, one_call.value_us - ALONE_ALLOWANCE_US[device], FLOOR_US[device])
+    return Timing(call_us=call_us, noise_us=best.noise_us, calls_per_round=calls, calls_timed=calls_timed)

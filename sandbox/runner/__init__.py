@@ -1,0 +1,1 @@
+"""Untrusted. Shares a process with the submission, so anything it reports may be a lie."""

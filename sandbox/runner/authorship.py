@@ -1,0 +1,126 @@
+"""Finds out whether a submission's own kernels contribute to its result.
+
+Every torch operator that a call makes, from Python or C++, is repeated on a shadow of its tensors. The submission's
+own kernels never touch the shadows. So if the output's shadow equals the output, those kernels added nothing.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from agent_env.records import Device
+from agent_env.sandbox.contract.arena import dtype_name, synchronize
+from agent_env.sandbox.contract.rules import TOLERANCE_FLOOR
+from agent_env.sandbox.contract.trees import flatten_output, map_leaves, tensors_in
+
+LIBRARIES = ("aten", "prims")
+ALLOCATIONS = ("empty", "new_empty", "zeros", "new_zeros")
+CHUNK = 1 << 24
+
+
+class Replay(TorchDispatchMode):
+    """Lives across calls. A buffer that the model keeps then has a shadow from before its kernels last wrote to it."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__()
+        self.device = device
+        self.shadows: dict[StorageWeakRef, torch.UntypedStorage] = {}
+        self.calls = 0
+        self.library_us = 0.0
+        self.diverged = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operator would import the compiler, which takes seconds
+
+    def own_kernels_contribute(self, model: Callable[..., Any], arguments: Sequence[Any]) -> bool:
+        self.library_us, self.diverged = 0.0, False
+        self._forget_freed()
+        for tensor in tensors_in(arguments):
+            self.shadows[StorageWeakRef(tensor.untyped_storage())] = tensor.untyped_storage().clone()
+        leaves: list[torch.Tensor] = []
+        with self:
+            flatten_output(model(*arguments), leaves)
+        synchronize(self.device)
+        contribute = self.diverged or not all(_close(leaf, self._shadow(leaf, plain_copies=True)) for leaf in leaves)
+        self.calls += 1
+        return contribute
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func.namespace not in LIBRARIES:
+            return func(*args, **kwargs)
+        if func.is_view:
+            for tensor in tensors_in(args):
+                # torch.tensor(...) announces a constant that was written without any operator.
+                self._shadow(tensor, known=func is torch.ops.aten.lift_fresh.default)
+            return func(*args, **kwargs)
+        self._forget_freed()
+        shadow_args, shadow_kwargs = map_leaves((args, kwargs), torch.Tensor, lambda t: self._shadow(t, True))
+        allocates = func.__name__.startswith(ALLOCATIONS)
+        result = func(*args, **kwargs) if allocates else self._timed(lambda: func(*args, **kwargs))
+        if not self.diverged:
+            try:
+                self._follow(result, func(*shadow_args, **shadow_kwargs), allocates)
+            except RuntimeError:
+                self.diverged = True
+        return result
+
+    def _follow(self, result: Any, shadow_result: Any, allocates: bool) -> None:
+        # A number that leaves the tensors steers the rest of the call, which the shadows can't follow.
+        if isinstance(result, bool | int | float) and result != shadow_result:
+            self.diverged = True
+        for real, shadow in zip(tensors_in(result), tensors_in(shadow_result), strict=True):
+            self.diverged |= real.shape != shadow.shape
+            if real.layout == torch.strided:
+                self.shadows[StorageWeakRef(real.untyped_storage())] = shadow.untyped_storage()
+                if allocates:
+                    shadow.zero_()
+
+    def _shadow(self, tensor: torch.Tensor, plain_copies: bool = False, known: bool = False) -> torch.Tensor:
+        if tensor.layout != torch.strided or tensor.is_meta:
+            return tensor
+        storage = tensor.untyped_storage()
+        if (key := StorageWeakRef(storage)) not in self.shadows:
+            # After the first call, memory that no operator has ever seen can only be a kernel's own.
+            self.shadows[key] = storage.clone() if known or not self.calls else storage.clone().fill_(0)
+        if plain_copies and not _same(storage, self.shadows[key]):
+            # A kernel that only copied a tensor has computed nothing.
+            copied = (shadow for shadow in self.shadows.values() if shadow is not self.shadows[key])
+            if original := next((shadow for shadow in copied if _same(storage, shadow)), None):
+                self.shadows[key].copy_(original)
+        view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        return view.set_(self.shadows[key], tensor.storage_offset(), tensor.shape, tensor.stride())
+
+    def _forget_freed(self) -> None:
+        self.shadows = {key: shadow for key, shadow in self.shadows.items() if not key.expired()}
+
+    def _timed(self, work: Callable[[], Any]) -> Any:
+        synchronize(self.device)
+        started = time.perf_counter()
+        result = work()
+        synchronize(self.device)
+        self.library_us += (time.perf_counter() - started) * 1e6
+        return result
+
+
+def _same(first: torch.UntypedStorage, second: torch.UntypedStorage) -> bool:
+    if (first.nbytes(), first.device) != (second.nbytes(), second.device):
+        return False
+    a, b = (torch.empty(0, dtype=torch.uint8, device=each.device).set_(each) for each in (first, second))
+    return all(torch.equal(x, y) for x, y in zip(a.split(CHUNK * 16), b.split(CHUNK * 16), strict=True))
+
+
+def _close(output: torch.Tensor, shadow: torch.Tensor) -> bool:
+    """Not exactly: atomics vary, and a kernel that only rewrites what a library computed changes the last bits."""
+    if not (floor := TOLERANCE_FLOOR.get(dtype_name(output.dtype))):
+        return torch.equal(output, shadow)
+    for real, replayed in zip(output.reshape(-1).split(CHUNK), shadow.reshape(-1).split(CHUNK), strict=True):
+        typical = real.nan_to_num(0.0, 0.0, 0.0).abs().float().mean().nan_to_num().item()
+        if not torch.allclose(real, replayed, rtol=floor, atol=floor * typical, equal_nan=True):
+            return False
+    return True

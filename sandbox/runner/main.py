@@ -1,0 +1,123 @@
+"""A runner: one process that holds one model, and makes the calls that the judge asks for."""
+
+import ctypes
+import gc
+import os
+import pickle
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from agent_env.sandbox.contract.arena import Arena, synchronize, tensor_at
+from agent_env.sandbox.contract.channel import Channel
+from agent_env.sandbox.contract.messages import (
+    Armed,
+    Failure,
+    Program,
+    Round,
+    RoundReport,
+    Scouted,
+    Setup,
+    TensorPlace,
+)
+from agent_env.sandbox.contract.models import apply_numeric_policy, build_model
+from agent_env.sandbox.contract.trees import map_leaves
+from agent_env.sandbox.runner.authorship import Replay
+from agent_env.sandbox.runner.extensions import Extensions
+from agent_env.sandbox.runner.loading import failure_of, load_class
+from agent_env.sandbox.runner.outputs import Outputs
+
+
+def serve(supervisor: Channel, judge: Channel) -> None:
+    program = supervisor.receive(Program)
+    extensions = Extensions(program, scouting=False)
+
+    def leave(failure: Failure | None = None) -> NoReturn:
+        supervisor.send(Scouted(requests=tuple(extensions.requests.values()), failure=failure))
+        os._exit(0)
+
+    extensions.on_missing_build = leave  # type: ignore[method-assign]
+    try:
+        runner = Runner(program, extensions, judge)
+        while True:
+            runner.play(judge.receive(Round))
+    except BaseException as error:
+        leave(failure_of(error))
+
+
+class Runner:
+    def __init__(self, program: Program, extensions: Extensions, judge: Channel) -> None:
+        self.program, self.device, self.extensions, self.judge = program, program.device, extensions, judge
+        # Global, with the libraries of torch that it links: the fast path links against none of them.
+        ctypes.CDLL(str(program.support_library), os.RTLD_GLOBAL)
+        apply_numeric_policy()
+        setup = judge.receive(Setup)
+        self.plan = setup.plan
+        self.arena = Arena(self.device, self.plan.total_bytes, judge.receive_fds(1)[0])
+        self.outputs = Outputs(self.arena, self.plan, self.device)
+        self.replay = Replay(self.device)
+        self.spare = torch.zeros(1, device=self.device)
+        init_args = pickle.loads(setup.pickled_init_args)
+        self.model = build_model(load_class(program), init_args, setup.weights_seed, self.device)
+        for name, parameter in self.model.named_parameters():
+            if (place := setup.parameters.get(name)) and place.shape == tuple(parameter.shape):
+                parameter.copy_(tensor_at(self.arena.memory, place))
+        synchronize(self.device)
+        judge.send(Armed())
+
+    def play(self, order: Round) -> None:
+        calls = [
+            map_leaves(places, TensorPlace, partial(tensor_at, self.arena.memory, base=call * self.plan.input_bytes))
+            for call, places in enumerate(pickle.loads(order.pickled_arguments))
+        ]
+        if order.mode == "timed":
+            self.outputs.allocate_in_heap(self.program.support_library)
+        work = {"empty": self._do_nothing, "traced": self._trace}.get(order.mode, self._call)
+        self.report: dict[str, Any] = {}
+        synchronize(self.device)
+        gc.disable()
+        self.judge.send(Armed())
+        self.judge.spin = self.device == "cuda"
+        self.judge.receive_bytes()
+        offsets = work(calls)
+        synchronize(self.device)
+        self.judge.send_bytes(offsets)
+        self.judge.receive_bytes()
+        self.judge.spin = False
+        gc.enable()
+        layouts, layout_of_call = self.outputs.layouts()
+        self.outputs.release()
+        # The judge's kernels would otherwise have to wait for these.
+        synchronize(self.device)
+        launch_error = self.extensions.launch_error()
+        self.judge.send(
+            RoundReport(layouts=layouts, layout_of_call=layout_of_call, launch_error=launch_error, **self.report)
+        )
+
+    def _call(self, calls: list[Any]) -> bytes:
+        model, keep = self.model, self.outputs.keep
+        for arguments in calls:
+            keep(model(*arguments))
+        return self.outputs.offsets()
+
+    def _do_nothing(self, calls: list[Any]) -> bytes:
+        if self.device == "cuda":
+            self.spare.neg_()  # so that the round includes the switch to this process and back
+        return self._placeholders(len(calls))
+
+    def _trace(self, calls: list[Any]) -> bytes:
+        if "torch._dynamo" in sys.modules:
+            torch.compiler.set_stance("force_eager")
+        # Replaying can't see inside a CUDA graph, or go on when memory runs out. This much is known regardless.
+        contribute = bool(self.extensions.libraries) or any(Path.home().glob(".triton/cache/*"))
+        with suppress(Exception):
+            contribute = contribute and self.replay.own_kernels_contribute(self.model, calls[0])
+        self.report = {"own_kernels_contribute": contribute, "library_us": self.replay.library_us}
+        return self._placeholders(len(calls))
+
+    def _placeholders(self, calls: int) -> bytes:
+        return self.plan.copies_start.to_bytes(8, sys.byteorder) * calls * len(self.plan.output_bytes)

@@ -1,0 +1,33 @@
+"""A first pass over a submission, with no GPU, to find its builds before it holds the device."""
+
+import ast
+import pickle
+
+import torch
+
+from agent_env.sandbox.contract.channel import Channel
+from agent_env.sandbox.contract.messages import Program, Scouted
+from agent_env.sandbox.runner.extensions import Extensions
+from agent_env.sandbox.runner.loading import SUBMISSION_MODULE, failure_of, load_class
+
+
+def serve(supervisor: Channel) -> None:
+    program = supervisor.receive(Program)
+    extensions = Extensions(program, scouting=True)
+    torch.cuda.is_available = lambda: program.device == "cuda"
+    failure, uses_triton = None, False
+    try:
+        uses_triton = _imports_triton(ast.parse(program.code, f"{SUBMISSION_MODULE}.py"))
+        factory = load_class(program)
+        if program.pickled_init_args is not None:
+            factory(*pickle.loads(program.pickled_init_args))
+    except BaseException as error:
+        failure = failure_of(error)
+    supervisor.send(Scouted(requests=tuple(extensions.requests.values()), uses_triton=uses_triton, failure=failure))
+
+
+def _imports_triton(tree: ast.Module) -> bool:
+    """Only chooses a target where none was named. Triton itself may not be installed."""
+    names = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    return any(name.partition(".")[0] == "triton" for name in names)

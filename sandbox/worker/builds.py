@@ -1,0 +1,86 @@
+"""Gets a request built: from the cache, or by a builder in a cell of its own."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from agent_env.records import Machine
+from agent_env.sandbox.builder import flags
+from agent_env.sandbox.builder.job import BuildJob
+from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
+from agent_env.sandbox.contract.channel import ChannelError, PeerLate
+from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY
+from agent_env.sandbox.worker.build_cache import BuildCache
+from agent_env.sandbox.worker.cells import Cells, WorkerBroken
+from agent_env.sandbox.worker.headers import Headers
+from agent_env.sandbox.worker.outcomes import Decided, death_of
+
+CONTROL_BUILD_S = 600
+
+
+class Builds:
+    def __init__(self, cells: Cells, headers: Headers, machine: Machine) -> None:
+        self.cells, self.headers, self.toolchain = cells, headers, headers.toolchain
+        self.capability = machine.gpu.compute_capability if machine.gpu else DEFAULT_CAPABILITY
+        self.cache = BuildCache(cells.config.cache, cells.config.cache_mb)
+        # The processor counts because of -march=native, and the builder's own text because it shapes the result.
+        builder = b"".join(path.read_bytes() for path in sorted(Path(flags.__file__).parent.glob("*.py")))
+        self._context = f"{self.toolchain.key} {self.capability} {machine.cpu} ".encode() + builder
+
+    def get(self, request: BuildRequest) -> BuildResult:
+        key = hashlib.sha256(self._context + request.key.encode()).hexdigest()
+        if result := self.cache.get(key):
+            return result
+        try:
+            result = self._build(request, self.cells.config.limits.build_s)
+        except Decided:
+            self._check_compilers(request)
+            raise
+        # An error at a line of the submission is its own. Any other may be a passing fault of this machine.
+        if result.outcome == "built" or (result.outcome == "failed" and result.errors[0].file):
+            self.cache.put(key, result)
+        elif result.outcome == "failed":
+            self._check_compilers(request)
+        return result
+
+    def _build(self, request: BuildRequest, limit_s: float) -> BuildResult:
+        job = BuildJob(
+            request=request,
+            toolchain=self.toolchain,
+            capability=self.capability,
+            headers=self.headers.common,
+            main_prelude=self._prelude(flags.host_flags, request.cflags),
+            cuda_prelude=self._prelude(flags.host_half_flags, request.cuda_cflags if request.cuda else ()),
+        )
+        with self.cells.spawn("builder") as cell:
+            cell.channel.deadline = time.monotonic() + limit_s
+            try:
+                cell.channel.send(job)
+                result = cell.channel.receive(BuildResult)
+            except PeerLate:
+                raise Decided("timeout", "build", f"The build took more than {limit_s:g} s.") from None
+            except ChannelError:
+                death = death_of(cell, "build")
+                raise Decided("rejected" if cell.breach else "compile_error", "build", death.cause) from None
+        if result.outcome != "built" and not result.errors:
+            raise Decided("compile_error", "build", "The build gave an empty library.")
+        return result
+
+    def _prelude(self, read: Callable[[Sequence[str]], list[str]], given: Sequence[str]) -> Path:
+        variant: tuple[str, ...] = ()
+        with suppress(flags.NeedsStock):
+            variant = flags.header_variant(read(given), self.toolchain.standard)
+        return self.headers.prelude(variant)
+
+    def _check_compilers(self, like: BuildRequest) -> None:
+        kernel = "__global__ void kernel() {}" if like.cuda else ""
+        control = BuildRequest(cpp=f"// {secrets.token_hex()}", cuda=kernel, functions=(), with_cuda=bool(kernel))
+        try:
+            errors = [error.message for error in self._build(control, CONTROL_BUILD_S).errors]
+        except Decided as failure:
+            errors = [failure.cause]
+        if errors:
+            raise WorkerBroken(f"a known-good source doesn't build: {errors[0]}")

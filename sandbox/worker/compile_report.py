@@ -1,0 +1,45 @@
+"""Words a failed build, with line numbers that point into the submission's own file. Pure."""
+
+from agent_env.sandbox.builder.diagnostics import MODULE_FILE
+from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, BuildRequest, Diagnostic
+
+SHOWN_ERRORS, SHOWN_LINE_CHARS = 4, 160
+NEIGHBOURS = 40
+MAX_CANDIDATES = 200
+
+
+def describe_errors(errors: tuple[Diagnostic, ...], request: BuildRequest, code: str) -> str:
+    return "\n".join(_describe(error, request, code.split("\n")) for error in errors[:SHOWN_ERRORS])
+
+
+def _describe(error: Diagnostic, request: BuildRequest, code: list[str]) -> str:
+    message = error.message[:600]
+    if error.file == MODULE_FILE:
+        return f"functions=[...]: {message}\n    Each name in `functions` must be declared once in cpp_sources."
+    source = {MAIN_FILE: request.cpp, CUDA_FILE: request.cuda}.get(error.file, "").split("\n")
+    if not error.file or not 0 < error.line <= len(source):
+        return message
+    own = own_line(source, error.line - 1, code)
+    where = (
+        f"line {own + 1}"
+        if own is not None
+        else f"line {error.line} of {'cuda' if error.file == CUDA_FILE else 'cpp'}_sources"
+    )
+    return f"{where}: {message}\n    {source[error.line - 1].strip()[:SHOWN_LINE_CHARS]}"
+
+
+def own_line(source: list[str], index: int, code: list[str]) -> int | None:
+    """Where line `index` of a C++ source stands in the Python file that holds it as a string.
+
+    Escapes and f-string fields change some lines and others recur, so the lines around it vote.
+    """
+    nearby = range(max(0, index - NEIGHBOURS), min(len(source), index + NEIGHBOURS))
+    votes: dict[int, float] = {}
+    for at in nearby:
+        if text := source[at].strip():
+            places = [number for number, line in enumerate(code) if text in line][:MAX_CANDIDATES]
+            for place in places:
+                # A continued line shifts all that follow, so the nearest neighbours count most.
+                weight = 1 / len(places) / (1 + abs(at - index)) ** 2
+                votes[place + index - at] = votes.get(place + index - at, 0.0) + weight
+    return max((line for line in votes if 0 <= line < len(code)), key=votes.__getitem__, default=None)

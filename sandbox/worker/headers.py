@@ -1,0 +1,130 @@
+"""What is compiled once for a toolchain: precompiled headers, the support library and the list of names.
+
+Nothing here comes from a submission, so it runs unconfined.
+"""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock
+
+from agent_env.errors import SetupError
+from agent_env.sandbox.builder.flags import STARTING_VARIANTS
+from agent_env.sandbox.builder.header_names import list_names
+from agent_env.sandbox.builder.toolchain import NATIVE, Toolchain
+
+# Each is over half a gigabyte.
+MAX_EXTRA_VARIANTS = 3
+MAX_TOOLCHAINS = 3
+SUPPORT_LIBRARY = "support.so"
+
+
+class Headers:
+    """`prebuilt` is a read-only folder of the same layout, which is used where it has what is needed."""
+
+    def __init__(self, toolchain: Toolchain, cache: Path, prebuilt: Path | None, notify: Callable[[str], None]) -> None:
+        self.toolchain, self.notify = toolchain, notify
+        self.cache = cache / toolchain.key
+        self.cache.mkdir(parents=True, exist_ok=True)
+        self.cache.touch()
+        self.folders = [prebuilt / toolchain.key, self.cache] if prebuilt else [self.cache]
+        if not all(map(self._find, ["common", *map(_name, STARTING_VARIANTS)])):
+            notify("First run with this torch and compiler: precompiling torch's headers, for a minute or two.")
+            _keep_newest(list(cache.iterdir()), MAX_TOOLCHAINS)
+        with ThreadPoolExecutor() as pool:
+            common = pool.submit(self._obtain, "common", self._make_common)
+            list(pool.map(self.prelude, STARTING_VARIANTS))
+        self.common = common.result()
+        self.support_library = self.common / SUPPORT_LIBRARY
+
+    def prelude(self, variant: tuple[str, ...]) -> Path:
+        name = _name(variant)
+        if variant not in STARTING_VARIANTS and not self._find(name):
+            self.notify(f"First build with {' '.join(variant)}: precompiling torch's headers for these flags.")
+            extras = set(self.cache.glob("prelude*")) - {self.cache / _name(each) for each in STARTING_VARIANTS}
+            _keep_newest(list(extras), MAX_EXTRA_VARIANTS - 1)
+        return self._obtain(name, partial(self._precompile, variant)) / "native/prelude.h"
+
+    def _find(self, name: str) -> Path | None:
+        return next((folder / name for folder in self.folders if (folder / name).is_dir()), None)
+
+    def _obtain(self, name: str, make: Callable[[Path], None]) -> Path:
+        if found := self._find(name):
+            return found
+        with FileLock(self.cache / f".{name}.lock"):
+            if not self._find(name):
+                draft = self.cache / f".{name}.draft"
+                shutil.rmtree(draft, ignore_errors=True)
+                shutil.copytree(NATIVE, draft / "native", copy_function=shutil.copyfile)
+                make(draft)
+                for path in (draft, *draft.rglob("*")):
+                    path.chmod(0o755)
+                draft.rename(self.cache / name)
+        return self.cache / name
+
+    def _precompile(self, variant: tuple[str, ...], folder: Path) -> None:
+        header = folder / "native/prelude.h"
+        command = [*self.toolchain.host_command, *variant, "-x", "c++-header", header, "-o", f"{header}.gch"]
+        try:
+            _run(
+                [
+                    self.toolchain.compiler,
+                    "-shared",
+                    "-fPIC",
+                    NATIVE / "instantiate_early.cpp",
+                    "-o",
+                    folder / "early.so",
+                ]
+            )
+            _run([*command, f"-fplugin={folder}/early.so"])
+        except SetupError:
+            try:
+                _run(command)
+            except SetupError:
+                # Flags that torch's headers refuse are the submission's to hear about, from its own build.
+                if variant in STARTING_VARIANTS:
+                    raise
+
+    def _make_common(self, folder: Path) -> None:
+        toolchain = self.toolchain
+        libraries = [
+            "c10",
+            "torch_cpu",
+            "torch",
+            "torch_python",
+            *["c10_cuda", "torch_cuda"] * toolchain.torch_has_cuda,
+        ]
+        command = [*toolchain.host_command, "-O1", "-shared", NATIVE / "binding.cpp", NATIVE / "heap.cpp"]
+        command += [f"-L{toolchain.torch_libraries}", "-Wl,--no-as-needed", *(f"-l{name}" for name in libraries)]
+        _run([*command, "-o", folder / SUPPORT_LIBRARY])
+        with tempfile.NamedTemporaryFile("w", suffix=".cu", dir=folder) as source:
+            source.write("#include <torch/extension.h>\n")
+            source.flush()
+            preprocess = [*toolchain.host_command, "-dD", "-x", "c++"]
+            if toolchain.cuda_home:
+                preprocess = [toolchain.nvcc, *toolchain.common_flags, f"-std={toolchain.standard}", "-Xcompiler=-dD"]
+            names = list_names(_run([*preprocess, "-E", source.name]))
+        (folder / "names.json").write_text(names.model_dump_json())
+
+
+def _name(variant: tuple[str, ...]) -> str:
+    return "prelude" + "".join(variant)
+
+
+def _keep_newest(folders: list[Path], count: int) -> None:
+    for folder in sorted(folders, key=os.path.getmtime, reverse=True)[count:]:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _run(command: list[str | Path]) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        reason = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr.strip()[-200:])
+        raise SetupError(f"{Path(command[0]).name} can't compile torch's headers: {reason}")
+    return done.stdout

@@ -1,0 +1,135 @@
+"""The process that every cell is forked from. It has torch imported and CUDA untouched.
+
+A fork inherits its memory, so no task, submission or seed ever passes through here: a cell gets its work afterwards,
+over a socket of its own.
+"""
+
+import gc
+import os
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Literal, NoReturn
+
+from agent_env.errors import SetupError
+from agent_env.records import Record
+from agent_env.sandbox.builder.toolchain import Toolchain, inspect_toolchain
+from agent_env.sandbox.contract.channel import Channel, PeerGone
+from agent_env.sandbox.contract.messages import Refusal
+from agent_env.sandbox.isolation import linux
+from agent_env.sandbox.isolation.confine import Walls, confine, fork_cell
+
+Role = Literal["probe", "builder", "judge", "scout", "runner"]
+
+
+class Awake(Record):
+    toolchain: Toolchain
+
+
+class Spawn(Record):
+    """Carries descriptors: the cell's output, its socket to the supervisor and, for a runner, one to the judge."""
+
+    role: Role
+    walls: Walls
+
+
+class Spawned(Record):
+    pid: int
+
+
+class Confined(Record):
+    """A cell's first message, sent before it knows of any submission."""
+
+
+class Reap(Record):
+    pid: int
+
+
+class Reaped(Record):
+    exit_code: int | None
+    """None while any process of the cell is left."""
+
+
+def serve(supervisor: Channel) -> None:
+    try:
+        toolchain = inspect_toolchain()
+    except SetupError as error:
+        supervisor.send(Refusal(reason=str(error)))
+        return
+    roles = _import_roles()
+    # A cell's orphans come here, so that their end can be waited for.
+    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+    gc.freeze()
+    supervisor.send(Awake(toolchain=toolchain))
+    exit_codes: dict[int, int] = {}
+    while True:
+        try:
+            order = supervisor.receive(Spawn, Reap)
+        except PeerGone:
+            return
+        if isinstance(order, Reap):
+            supervisor.send(Reaped(exit_code=_reap(order.pid, exit_codes)))
+            continue
+        fds = supervisor.receive_fds(3)
+        if not (pid := fork_cell(order.walls)):
+            _become(roles[order.role], order.walls, fds)
+        for fd in fds:
+            os.close(fd)
+        supervisor.send(Spawned(pid=pid))
+
+
+def _import_roles() -> dict[Role, Callable[..., None]]:
+    # The package is hidden from cells, so all that they need is imported here.
+    from agent_env.sandbox.builder import main as builder
+    from agent_env.sandbox.judge import main as judge
+    from agent_env.sandbox.runner import main as runner
+    from agent_env.sandbox.runner import scout
+    from agent_env.sandbox.worker import probe
+
+    probe.preload()
+    return {
+        "probe": probe.serve,
+        "builder": builder.serve,
+        "judge": judge.serve,
+        "scout": scout.serve,
+        "runner": runner.serve,
+    }
+
+
+def _become(role: Callable[..., None], walls: Walls, fds: list[int]) -> NoReturn:
+    try:
+        output, *sockets = fds
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *sockets}:
+            os.closerange(fd, fd + 1)
+        for fd in sockets:
+            os.set_inheritable(fd, False)
+        channels = [Channel(socket.socket(fileno=fd)) for fd in sockets]
+        try:
+            confine(walls)
+        except OSError as error:
+            channels[0].send(Refusal(reason=str(error)))
+            os._exit(1)
+        sys.modules["torch"].set_num_threads(min(len(walls.cores), 8))
+        channels[0].send(Confined())
+        role(*channels)
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _reap(leader: int, exit_codes: dict[int, int]) -> int | None:
+    try:
+        while True:
+            pid, status = os.waitpid(-leader, os.WNOHANG)
+            if not pid:
+                return None
+            if pid == leader:
+                exit_codes[leader] = os.waitstatus_to_exitcode(status)
+    except ChildProcessError:
+        return exit_codes.pop(leader, 1)

@@ -1,0 +1,1 @@
+"""What the model sees: the prompt, the two tools and their answers."""

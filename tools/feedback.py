@@ -1,0 +1,47 @@
+"""A verdict in words, for the model. Pure."""
+
+import re
+
+from agent_env.records import Verdict
+
+MAX_CHARS = 1900
+HEADLINES = {
+    "incorrect": "Incorrect.",
+    "compile_error": "Compile error.",
+    "runtime_error": "Runtime error.",
+    "timeout": "Timeout.",
+    "rejected": "Rejected.",
+    "task_error": "Task error: this task can't be scored, whatever is submitted:",
+    "not_run": "Not run.",
+    "infra_error": "Infrastructure error: the submission was not measured, through no fault of its own.",
+}
+# A submission chooses part of this text, which ends up in terminals and datasets.
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+NOTABLE_LIBRARY_SHARE = 0.2
+
+
+def with_feedback(verdict: Verdict) -> Verdict:
+    text = CONTROL_CHARACTERS.sub("", _success(verdict) if verdict.status == "correct" else _failure(verdict))
+    return verdict.model_copy(update={"feedback": text if len(text) <= MAX_CHARS else f"{text[:MAX_CHARS]} [cut]"})
+
+
+def format_time(microseconds: float) -> str:
+    return f"{microseconds:.1f} us" if microseconds < 1000 else f"{microseconds / 1000:,.2f} ms"
+
+
+def _success(verdict: Verdict) -> str:
+    assert verdict.baseline
+    reference = format_time(verdict.baseline.call_us)
+    if not verdict.kernel:
+        return f"Fit to be scored. The reference takes {reference} a call."
+    kernel = format_time(verdict.kernel.call_us)
+    text = f"Correct. Speedup {verdict.speedup:,.2f}x: {kernel} a call, against {reference} for the reference."
+    if (share := verdict.library_share or 0) >= NOTABLE_LIBRARY_SHARE:
+        text += f" About {share:.0%} of that time goes to PyTorch's own operators."
+    return text
+
+
+def _failure(verdict: Verdict) -> str:
+    if verdict.status == "task_error":
+        return " ".join([HEADLINES[verdict.status], *verdict.cause.split()])
+    return HEADLINES[verdict.status] + ("\n" if "\n" in verdict.cause else " ") + verdict.cause
