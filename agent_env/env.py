@@ -48,6 +48,8 @@ class KernelEnv:
         one_shot: An episode has a single submission, and the model gets no feedback.
     """
 
+    _running: _Running | None
+
     def __init__(
         self,
         *,
@@ -118,7 +120,7 @@ class KernelEnv:
 
     def __setstate__(self, settings: _Settings) -> None:
         self._settings, self._lock = settings, threading.Lock()
-        self._running: _Running | None = None
+        self._running = None
 
     def _start(self) -> _Running:
         with self._lock:

@@ -51,7 +51,7 @@ def open_env(device: DeviceName | None, sandbox: SandboxName | None, run_timeout
         limits = Limits(run_s=run_timeout)
     except ValidationError:
         raise InputError(f"--run-timeout must be above 0, and is {run_timeout:g}") from None
-    return KernelEnv(device=device and device.value, sandbox=sandbox and sandbox.value, limits=limits)
+    return KernelEnv(device=device.value if device else None, sandbox=sandbox.value if sandbox else None, limits=limits)
 
 
 def exit_code(status: Status) -> Exit:

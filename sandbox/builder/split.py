@@ -92,7 +92,9 @@ def split(source: str) -> Halves:
     kernels = {name for piece in pieces if piece.role == "kernel" for name in piece.names}
     wanted = _wanted_by_host(pieces, kernels)
     device_uses_std = any("std" in piece.words for piece in pieces if piece.role != "host" and piece.code.strip())
-    host, device, done = [], [], 0
+    host: list[str] = []
+    device: list[str] = []
+    done = 0
     left_out: dict[str, set[str]] = {"host": set(), "device": set()}
     unlisted: set[str] = set()
     for number, piece in enumerate(pieces):

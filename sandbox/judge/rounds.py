@@ -27,11 +27,12 @@ from typing import Any, Literal
 import torch
 
 from agent_env.records import Device
-from agent_env.sandbox.contract.arena import Arena, synchronize
+from agent_env.sandbox.contract.arena import ALIGNMENT, Arena, synchronize
 from agent_env.sandbox.contract.channel import Channel, PeerGarbled
 from agent_env.sandbox.contract.messages import ArenaPlan, Armed, Round, RoundReport
 
 WORD = 8
+REHEARSALS = 3
 Mode = Literal["first", "timed", "empty", "traced"]
 
 
@@ -50,7 +51,9 @@ class Clock:
         self.runner, self.runner_pid, self.device, self.plan = runner, runner_pid, device, plan
         self.words = arena.memory[: plan.total_bytes].view(torch.int64)
         self.left_s = run_s
-        self._spare = self.words.new_zeros(1)
+        runner.spin = device == "cuda"
+        self._spares = [self.words.new_zeros(ALIGNMENT // WORD) for _ in plan.output_bytes]
+        self._rehearsed_reply = array("q", [plan.copies_start] * len(plan.output_bytes)).tobytes()
 
     @contextmanager
     def runners_turn(self) -> Iterator[None]:
@@ -80,10 +83,11 @@ class Clock:
     def _on_gpu(
         self, source: torch.Tensor, target: torch.Tensor, calls: int, copies: dict[int, list[torch.Tensor]]
     ) -> tuple[float, set[int]]:
-        # Whatever the runner did as it armed, the GPU is switched to this process before the clock starts.
-        _copy(self._spare, self._spare)
-        torch.cuda.synchronize()
-        self.runner.spin = True
+        # A rehearsal. It switches the GPU to this process, whatever the runner did as it armed, and it warms the code
+        # below, whose cost must be the same as in an empty round.
+        for _ in range(REHEARSALS):
+            self._take(self._rehearsed_reply, 1, {0: self._spares})
+            torch.cuda.synchronize()
         started = time.perf_counter()
         _copy(source, target)
         torch.cuda.synchronize()
@@ -91,7 +95,6 @@ class Clock:
         taken = self._take(self.runner.receive_bytes(), calls, copies)
         torch.cuda.synchronize()
         elapsed_s = time.perf_counter() - started
-        self.runner.spin = False
         return elapsed_s, taken
 
     def _on_cpu(

@@ -67,6 +67,8 @@ class Runner:
             if (place := setup.parameters.get(name)) and place.shape == tuple(parameter.shape):
                 parameter.copy_(tensor_at(self.arena.memory, place))
         synchronize(self.device)
+        # Between rounds too: a core that has slept comes back with cold caches, which a short call would pay for.
+        judge.spin = self.device == "cuda"
         judge.send(Armed())
 
     def play(self, order: Round) -> None:
@@ -81,13 +83,11 @@ class Runner:
         synchronize(self.device)
         gc.disable()
         self.judge.send(Armed())
-        self.judge.spin = self.device == "cuda"
         self.judge.receive_bytes()
         offsets = work(calls)
         synchronize(self.device)
         self.judge.send_bytes(offsets)
         self.judge.receive_bytes()
-        self.judge.spin = False
         gc.enable()
         layouts, layout_of_call = self.outputs.layouts()
         self.outputs.release()

@@ -154,9 +154,15 @@ class Cells:
             readable=tuple(self._readable),
             hidden=tuple(view.hidden_paths()),
             devices=tuple(view.device_paths(config.gpu_minor if on_gpu else None)),
-            cores=tuple(self._timing_cores(on_gpu) if times else self._building_cores()),
+            cores=tuple(self._cores_of_timer(role, on_gpu) if times else self._building_cores()),
             niceness=0 if times else BUILD_NICENESS,
         )
+
+    def _cores_of_timer(self, role: Role, on_gpu: bool) -> list[int]:
+        """On a GPU, judge and runner both spin during a round, and must not slow each other."""
+        cores = self._timing_cores(on_gpu)
+        half = len(cores) // 2
+        return (cores[:half] if role == "judge" else cores[half:]) or cores
 
     def _timing_cores(self, on_gpu: bool) -> list[int]:
         if not on_gpu:

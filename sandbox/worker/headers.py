@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -122,9 +122,9 @@ def _keep_newest(folders: list[Path], count: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _run(command: list[str | Path]) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+def _run(command: Sequence[object]) -> str:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
     if done.returncode:
         reason = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr.strip()[-200:])
-        raise SetupError(f"{Path(command[0]).name} can't compile torch's headers: {reason}")
+        raise SetupError(f"{Path(done.args[0]).name} can't compile torch's headers: {reason}")
     return done.stdout

@@ -11,9 +11,9 @@
 extern "C" unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t = 0);
 
 // The same overloads as CUDA's, so that the same calls are ambiguous.
-#define AGENT_ENV_PAIR(Result, A, B)                                             \
-    inline Result min(A a, B b) { return Result(a) < Result(b) || b != b ? Result(a) : Result(b); } \
-    inline Result max(A a, B b) { return Result(a) > Result(b) || b != b ? Result(a) : Result(b); }
+#define AGENT_ENV_PAIR(Result, A, B)                                                                \
+    inline Result min(A a, B b) { return (Result)a < (Result)b || b != b ? (Result)a : (Result)b; } \
+    inline Result max(A a, B b) { return (Result)a > (Result)b || b != b ? (Result)a : (Result)b; }
 #define AGENT_ENV_PAIRS(Narrow, Wide) \
     AGENT_ENV_PAIR(Narrow, Narrow, Narrow) AGENT_ENV_PAIR(Wide, Wide, Wide) \
     AGENT_ENV_PAIR(Wide, Narrow, Wide) AGENT_ENV_PAIR(Wide, Wide, Narrow)
