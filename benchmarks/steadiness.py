@@ -27,7 +27,10 @@ def main() -> None:
             near_ties = sum(verdict.accuracy.calls_set_aside for verdict in verdicts if verdict.accuracy)
             low, *_, high = quantiles(times, n=20, method="inclusive")
             speedup = median(verdict.speedup for verdict in verdicts if verdict.speedup)
-            print(f"{task:24}{len(times):8}{near_ties:10}{median(times):10.1f}{low:8.1f}{high:8.1f}{speedup:9.1f}", flush=True)
+            print(
+                f"{task:24}{len(times):8}{near_ties:10}{median(times):10.1f}{low:8.1f}{high:8.1f}{speedup:9.1f}",
+                flush=True,
+            )
     raise SystemExit(f"{refusals} refusals" if refusals else 0)
 
 

@@ -22,6 +22,8 @@ BOTH_HALVES = {
 }
 DEVICE_HALF = {
     "cstdint": r"u?int\w+_t|U?INT\d+_M(AX|IN)|SIZE_MAX",
+    "cfloat": r"(FLT|DBL)_(MAX|MIN|EPSILON)",
+    "climits": r"U?(INT|L?LONG|SHRT|CHAR)_M(AX|IN)",
     "cstdio": r"printf",
     "cassert": r"assert",
     "limits": r"numeric_limits",
@@ -100,8 +102,7 @@ class _FastBuild:
         if _version(self.toolchain.nvcc_version) >= (12, 8):
             command.append("-static-global-template-stub=false")
         built = self._compile("device.cu", source, command, halves.device, plain=halves.plain)
-        # A function for both host and device is now defined in both objects.
-        subprocess.run(["objcopy", "--weaken", built], check=True)
+        _weaken_definitions(built)
         return built
 
     def _host_command(self, prelude: Path) -> list[str]:
@@ -151,6 +152,14 @@ class _FastBuild:
 def undefined_symbols(binary: str | Path) -> list[str]:
     listing = subprocess.run(["nm", "-uC", binary], capture_output=True, text=True, check=True).stdout
     return [line.split(maxsplit=1)[1] for line in listing.splitlines() if line.lstrip().startswith("U ")]
+
+
+def _weaken_definitions(object_file: str) -> None:
+    """A function for both host and device is defined in both halves. References stay strong, or they might be null."""
+    listing = subprocess.run(["nm", "-gP", "--defined-only", object_file], capture_output=True, text=True, check=True)
+    if names := [line.split()[0] for line in listing.stdout.splitlines()]:
+        Path("defined").write_text("\n".join(names) + "\n")
+        subprocess.run(["objcopy", "--weaken-symbols=defined", object_file], check=True)
 
 
 def _instances(halves: Halves) -> list[str]:

@@ -142,7 +142,10 @@ class TensorPlace(Record):
 
 
 class ArenaPlan(Record):
-    """The arena holds the inputs of each call, then room to copy each call's outputs to, then a heap."""
+    """The arena holds the inputs of each call, then a heap, then room to copy each call's outputs to.
+
+    The judge always takes an output's whole capacity. With the heap in the middle, that never reaches past the end.
+    """
 
     calls: int
     input_bytes: int
@@ -150,21 +153,16 @@ class ArenaPlan(Record):
     heap_bytes: int
 
     @property
-    def copies_start(self) -> int:
+    def heap_start(self) -> int:
         return self.calls * self.input_bytes
 
     @property
-    def heap_start(self) -> int:
-        return self.copies_start + self.calls * sum(self.output_bytes)
-
-    @property
-    def heap_end(self) -> int:
+    def copies_start(self) -> int:
         return self.heap_start + self.heap_bytes
 
     @property
     def total_bytes(self) -> int:
-        # The judge always copies an output's whole capacity, which may reach past the last block of the heap.
-        return self.heap_end + max(self.output_bytes)
+        return self.copies_start + self.calls * sum(self.output_bytes)
 
 
 class Setup(Record):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from agent_env.sandbox.contract.arena import ALIGNMENT, round_up, synchronize
-from agent_env.sandbox.contract.trees import tensors_in
+from agent_env.sandbox.contract.trees import map_leaves, tensors_in
 from agent_env.sandbox.judge import draws
 from agent_env.sandbox.judge.draws import UNCHANGED, Change, Draw, Variant
 from agent_env.sandbox.judge.reference import Output, Reference, UnfitTask
@@ -104,13 +104,18 @@ class Admission:
     def _first_answers(self) -> tuple[float, int]:
         reference, on_gpu = self.reference, self.reference.device == "cuda"
         draw = self._draw(self.plain)
-        before = [tensor.clone() for tensor in tensors_in(draw.arguments)]
+        before_arguments = map_leaves(draw.arguments, torch.Tensor, torch.clone)
+        before = tensors_in(before_arguments)
+        dice = _random_state(on_gpu)
         first = reference.answer(draw.arguments)
         self.structure, self.finite = first.structure, is_finite(first)
         for at, (tensor, original) in enumerate(zip(tensors_in(draw.arguments), before, strict=True)):
             if not same_bytes(tensor, original):
                 reference.mutated.add(at)
-        del first, before, original
+        # Calibration would take a random reference's scatter for rounding error, and tolerate it.
+        if dice != _random_state(on_gpu) and not all(map(same_bytes, first.leaves, reference.answer(before_arguments).leaves)):
+            raise UnfitTask("its reference disagrees with itself: it draws random numbers")
+        del first, before, before_arguments, original
         held = 0
         if on_gpu:
             torch.cuda.reset_peak_memory_stats()
@@ -182,7 +187,7 @@ class Admission:
         self._try_trivial_answers(draw, answer, previous, tolerances)
         del previous
         if variant == self.plain and not _passes(self.reference.answer(draw.arguments).leaves, answer, tolerances):
-            raise UnfitTask("its reference disagrees with itself: it is random, or keeps state between calls")
+            raise UnfitTask("its reference disagrees with itself: it keeps state between calls, or is random")
         return tolerances
 
     def _add(self, calibrations: list[Calibration], answer: Output, draw: Draw, with_float64: bool) -> None:
@@ -208,6 +213,10 @@ class Admission:
             self.trivial.remove(own_input)
         if previous and not _passes(previous.leaves, answer, tolerances):
             self.trivial.discard(other_output)
+
+
+def _random_state(on_gpu: bool) -> list[list[int]]:
+    return [torch.get_rng_state().tolist(), torch.cuda.get_rng_state().tolist() if on_gpu else []]
 
 
 def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy
 import torch
 
 from agent_env.sandbox.judge.draws import Draw, nudged
@@ -116,7 +117,8 @@ class _Suspect:
 
     def describe(self, outputs: int) -> str:
         first = int(self.unexplained.nonzero()[0])
-        index = [int(at) for at in torch.unravel_index(self.positions[first].cpu(), self.shape)] if self.shape else []
+        # Torch's function of this name imports sympy, which takes seconds.
+        index = [int(at) for at in numpy.unravel_index(int(self.positions[first]), self.shape)]
         got, expected = self.got[first].item(), self.expected[first].item()
         name = f"output {self.number + 1}" if outputs > 1 else "the output"
         text = f"{self.count:,} of {self.total:,} elements of {name} differ. The first is at {index}: "

@@ -21,7 +21,7 @@ from agent_env.sandbox.contract.messages import (
 )
 from agent_env.sandbox.contract.models import apply_numeric_policy, describe_error, seed_everything
 from agent_env.sandbox.judge.admission import Admission
-from agent_env.sandbox.judge.examination import Examination, Failed
+from agent_env.sandbox.judge.examination import MIN_SHORT_ONE_CALL_ROUNDS, Examination, Failed
 from agent_env.sandbox.judge.planning import plan_arena
 from agent_env.sandbox.judge.reference import (
     TASK_MODULE,
@@ -114,6 +114,8 @@ def _conduct(examination: Examination, request: Examine) -> Findings:
             return Findings(outcome="correct")
         if request.role == "baseline":
             examination.measure_empty_rounds()
+        else:
+            examination.supply.stock_up(MIN_SHORT_ONE_CALL_ROUNDS)
         timing = examination.measure()
         library_us = examination.library_us() if request.role == "submission" else None
         share = None if library_us is None else min(1.0, library_us / timing.call_us)

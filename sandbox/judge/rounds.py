@@ -121,10 +121,11 @@ class Clock:
         if len(reply) != calls * leaves * WORD:
             raise PeerGarbled
         offsets, taken = array("q", reply), set()
-        lowest, highest = self.plan.copies_start, self.plan.heap_end
+        lowest, end = self.plan.heap_start, self.plan.total_bytes
         for call, targets in copies.items():
             own = offsets[call * leaves : (call + 1) * leaves]
-            if all(lowest <= offset < highest and offset % WORD == 0 for offset in own):
+            spans = zip(own, targets, strict=True)
+            if all(lowest <= offset <= end - target.nbytes and offset % WORD == 0 for offset, target in spans):
                 for offset, target in zip(own, targets, strict=True):
                     _copy(self.words[offset // WORD : offset // WORD + len(target)], target)
                 taken.add(call)

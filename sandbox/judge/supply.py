@@ -1,7 +1,7 @@
 """Hands an examination inputs that its runner has never seen."""
 
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import torch
 
@@ -47,6 +47,11 @@ class Supply:
         if self._keeps:
             self._seen.append(case)
         return case
+
+    def stock_up(self, calls: int) -> None:
+        """A slow reference that ran between two rounds would leave the caches cold for the second."""
+        for variant, count in Counter(map(self.variant, range(calls if self._keeps else 0))).items():
+            self._unseen[variant] += [self._new_case(variant) for _ in range(count - len(self._unseen[variant]))]
 
     def next_runner(self, may_have_leaked: bool) -> None:
         """Feedback on a failure can carry what the runner saw to the model, which could then hard-code the answer.

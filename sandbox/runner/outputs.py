@@ -22,7 +22,7 @@ class Outputs:
     def __init__(self, arena: Arena, plan: ArenaPlan, device: Device) -> None:
         self.arena, self.plan, self.device = arena, plan, device
         self.base = arena.memory.data_ptr()
-        self.heap_start, self.heap_end = self.base + plan.heap_start, self.base + plan.heap_end
+        self.heap_start, self.heap_end = self.base + plan.heap_start, self.base + plan.copies_start
         self.calls: list[Call] = []
         self.always_copy = False
         self._pool: Any = None

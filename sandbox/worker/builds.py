@@ -28,7 +28,8 @@ class Builds:
         self.cache = BuildCache(cells.config.cache, cells.config.cache_mb)
         # The processor counts because of -march=native, and the builder's own text because it shapes the result.
         builder = b"".join(path.read_bytes() for path in sorted(Path(flags.__file__).parent.glob("*.py")))
-        self._context = f"{self.toolchain.key} {self.capability} {machine.cpu} ".encode() + builder
+        # So does the sandbox: a build that was made without one may hold what it read of the user's files.
+        self._context = f"{self.toolchain.key} {self.capability} {machine.cpu} {machine.sandbox} ".encode() + builder
 
     def get(self, request: BuildRequest) -> BuildResult:
         key = hashlib.sha256(self._context + request.key.encode()).hexdigest()

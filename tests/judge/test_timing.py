@@ -1,0 +1,37 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent_env.reward import default_reward
+from agent_env.sandbox.judge import timing
+from agent_env.sandbox.judge.timing import Estimate
+
+EMPTY = Estimate(330, 2)
+times = st.floats(-1e3, 1e7)
+
+
+def test_disturbed_rounds_do_not_move_the_time():
+    assert timing.alone([430] * 4 + [9000] * 6, [], EMPTY).value_us == 100
+
+
+def test_one_lucky_round_does_not_set_the_time():
+    assert timing.alone([331] + [430] * 9, [], EMPTY).value_us == 100
+
+
+def test_being_quick_on_one_kind_of_draw_counts_for_half():
+    assert timing.alone([340] * 10, [530] * 10, EMPTY).value_us == 105
+
+
+@given(alone=times, looped=times, noise=st.floats(0, 1e6))
+def test_no_loop_and_no_noise_gets_a_call_below_its_floors(alone, looped, noise):
+    result = timing.conclude("cuda", Estimate(alone, noise), Estimate(looped, noise), 8, 48)
+    assert result.call_us >= max(alone - timing.ALONE_ALLOWANCE_US["cuda"], timing.FLOOR_US["cuda"], looped)
+
+
+@given(st.floats(1e-3, 1e7))
+def test_the_reward_rises_with_the_speedup(speedup):
+    assert 0.1 < default_reward("correct", speedup) < default_reward("correct", speedup * 1.01) < 1
+
+
+def test_the_reward_tells_small_and_large_speedups_apart():
+    assert default_reward("correct", 1.2) - default_reward("correct", 1.0) > 0.02
+    assert default_reward("correct", 2000) - default_reward("correct", 1000) > 0.005

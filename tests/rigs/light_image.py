@@ -1,0 +1,59 @@
+"""A sandbox image that is made in a second. It holds the worker, and borrows this machine's Python and compilers.
+
+`python -m tests.rigs.light_image ARGUMENTS` is `agent-env ARGUMENTS` with this image.
+"""
+
+import functools
+import io
+import os
+import sys
+import tarfile
+from pathlib import Path
+
+from docker.types import Mount
+
+from agent_env.cli import main
+from agent_env.sandbox.host import container, image
+from agent_env.sandbox.host.local import cache_folder
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+
+
+def use(set_attribute):
+    shipped_options = container.options
+
+    @functools.wraps(shipped_options)
+    def options(config, socket_path):
+        found = shipped_options(config, socket_path)
+        borrowed = {path: path for path in (*SYSTEM, sys.prefix, sys.base_prefix) if os.path.exists(path)}
+        borrowed[str(container.HEADERS)] = str(cache_folder() / "headers")
+        found["mounts"] += [
+            Mount(target, source, type="bind", read_only=True)
+            for target, source in borrowed.items()
+            if not os.path.islink(source)
+        ]
+        return found
+
+    set_attribute(image, "REPOSITORY", "kernel-agent-env-test")
+    set_attribute(container, "options", options)
+
+
+def load_into(client):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for link in filter(os.path.islink, SYSTEM):
+            tar.add(link)
+        for name, content in image.context_files().items():
+            entry = tarfile.TarInfo(f"opt/agent-env/source/{name}")
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))
+    changes = [
+        f'ENTRYPOINT ["{sys.executable}", "-P", "-m", "agent_env.sandbox.worker"]',
+        f"ENV PYTHONPATH=/opt/agent-env/source PATH={os.environ['PATH']}:{Path(sys.executable).parent}",
+    ]
+    client.api.import_image_from_data(archive.getvalue(), *image.image_name().split(":"), changes=changes)
+
+
+if __name__ == "__main__":
+    use(setattr)
+    main()

@@ -1,0 +1,33 @@
+"""`python -m tests.rigs.ordinary_user ARGUMENTS`, run by root, is `python ARGUMENTS` run by nobody.
+
+Python and the precompiled headers may lie in root's home, so nobody gets a private view in which it has them too.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from agent_env.sandbox.host.local import cache_folder
+from agent_env.sandbox.isolation import linux
+from tests.kernels import ROOT
+
+NOBODY = 65534
+
+home, cache = Path.home(), cache_folder()
+linux.call("unshare", linux.CLONE_NEWNS)
+linux.mount(None, "/", None, linux.MS_REC | linux.MS_PRIVATE)
+places = {path: path for path in (ROOT, Path(sys.base_prefix), Path(sys.prefix)) if path.is_relative_to(home)}
+places |= {home / "cache" / path.relative_to(cache): path for path in cache.glob("headers/*/[!.]*")}
+sources = {target: os.open(source, os.O_PATH) for target, source in places.items()}
+linux.mount("tmpfs", home, "tmpfs", 0, "mode=755")
+for target in sources:
+    target.mkdir(parents=True, exist_ok=True)
+for path in (home, *home.rglob("*")):
+    os.chown(path, NOBODY, NOBODY)
+for target, fd in sources.items():
+    linux.mount(f"/proc/self/fd/{fd}", target, None, linux.MS_BIND)
+os.chdir(home)
+os.setgroups([])
+os.setgid(NOBODY)
+os.setuid(NOBODY)
+os.execve(sys.executable, [sys.executable, *sys.argv[1:]], os.environ | {"AGENT_ENV_CACHE": str(home / "cache")})

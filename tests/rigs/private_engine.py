@@ -1,0 +1,32 @@
+"""A Docker engine that a test may restart."""
+
+import subprocess
+
+import docker
+
+from tests.rigs.processes import wait_until
+
+
+class PrivateEngine:
+    def __init__(self, folder):
+        self.folder, self.host = folder, f"unix://{folder}/socket"
+        (folder / "daemon.json").write_text("{}")
+
+    def start(self):
+        paths = {"config-file": "daemon.json", "data-root": "data", "exec-root": "exec", "pidfile": "pid"}
+        # Its own namespaces, of the network and of containerd, keep it away from the machine's own engine.
+        command = ["unshare", "--net", "dockerd", f"--host={self.host}", "--containerd-namespace=agent-env-test"]
+        command += [f"--{option}={self.folder / name}" for option, name in paths.items()]
+        command += ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        return wait_until(self._client)
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(60)
+
+    def _client(self):
+        try:
+            return docker.DockerClient(base_url=self.host)
+        except docker.errors.DockerException:
+            return None

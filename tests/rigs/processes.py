@@ -1,0 +1,46 @@
+"""Watches the processes that a test started."""
+
+import secrets
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tests.kernels import at_first_call
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+def parents():
+    """Of each living process."""
+    found = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
+            if state != "Z":
+                found[int(stat.parent.name)] = int(parent)
+    return found
+
+
+def descendants(pid):
+    children = {child for child, parent in parents().items() if parent == pid}
+    return children.union(*map(descendants, children))
+
+
+def named(name):
+    found = []
+    for pid in parents():
+        with suppress(OSError):
+            found += [pid] * (Path(f"/proc/{pid}/comm").read_text().strip() == name)
+    return found
+
+
+def dawdler(seconds):
+    """An honest submission that is slow to start, and the name that its process takes meanwhile."""
+    name = f"test{secrets.token_hex(5)}"
+    return at_first_call(f"import ctypes; ctypes.CDLL(None).prctl(15, b{name!r}); time.sleep({seconds})"), name

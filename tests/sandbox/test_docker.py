@@ -1,0 +1,92 @@
+import json
+import logging
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent_env import KernelEnv, Limits, SetupError
+from agent_env.sandbox.host import image
+from agent_env.sandbox.host.gpus import Gpu
+from agent_env.sandbox.host.launch import worker_config
+from agent_env.sandbox.host.scorer import choose_sandbox
+from tests.kernels import ROOT
+
+GPU = Gpu("GPU-01234567-89ab-cdef-0123-456789abcdef", 1, 1)
+
+
+def test_the_container_has_the_walls_that_the_docs_promise(engine):
+    before = set(engine.containers.list())
+    with KernelEnv(device="cpu", sandbox="docker") as env:
+        env.machine()
+        (container,) = set(engine.containers.list()) - before
+        walls = container.attrs["HostConfig"]
+    assert (walls["NetworkMode"], walls["ReadonlyRootfs"], walls["Privileged"]) == ("none", True, False)
+    assert (walls["CapDrop"], sorted(walls["CapAdd"])) == (["ALL"], ["KILL", "SETGID", "SETUID"])
+    assert walls["SecurityOpt"] == ["no-new-privileges"]
+    assert min(walls["Memory"], walls["PidsLimit"]) > 0
+    assert all("size=" in options for options in walls["Tmpfs"].values())
+    assert container not in engine.containers.list(all=True)
+
+
+def test_a_container_asks_for_its_own_gpu_and_mounts_only_its_socket():
+    container = pytest.importorskip("agent_env.sandbox.host.container")
+    shipped = getattr(container.options, "__wrapped__", container.options)
+    options = shipped(worker_config("docker", Limits(), GPU, 2, Path("/cache")), "/a/socket")
+    (request,) = options["device_requests"]
+    assert (request["DeviceIDs"], request["Count"], request["Capabilities"]) == ([GPU.uuid], 0, [["gpu"]])
+    assert [mount["Source"] for mount in options["mounts"]] == ["/a/socket"]
+
+
+def test_a_gpu_that_the_engine_cannot_give_is_one_clear_error(engine):
+    from agent_env.sandbox.host import container
+
+    before = set(engine.containers.list(all=True))
+    with pytest.raises(SetupError, match="NVIDIA Container Toolkit"):
+        container.launch(Limits(), GPU, 2)
+    assert set(engine.containers.list(all=True)) == before
+
+
+def test_docker_is_chosen_when_its_image_is_there(engine, caplog):
+    caplog.set_level(logging.INFO)
+    assert choose_sandbox() == "docker"
+    assert "Sandbox: docker" in caplog.text
+
+
+def test_an_image_of_another_version_is_noticed(engine, monkeypatch, caplog):
+    upgraded = image.context_files() | {"agent_env/records.py": b"changed"}
+    monkeypatch.setattr(image, "context_files", lambda: upgraded)
+    assert choose_sandbox() == "local"
+    assert "another version" in caplog.text
+    with KernelEnv(device="cpu", sandbox="docker") as env, pytest.raises(SetupError, match="sandbox build"):
+        env.machine()
+
+
+def test_with_no_engine_local_is_chosen_and_the_user_is_told(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/nothing")
+    assert choose_sandbox() == "local"
+    assert "Sandbox: local" in caplog.text
+
+
+def test_the_image_holds_no_task():
+    assert not [name for name in image.context_files() if "/tasks/" in name]
+
+
+def test_a_failed_image_build_names_its_cause(engine, monkeypatch):
+    base = image.image_name()  # it has no shell until this machine's is mounted
+    monkeypatch.setattr(image, "REPOSITORY", "kernel-agent-env-never-built")
+    with pytest.raises(SetupError, match="/bin/sh"):
+        list(image.build_image({"BASE": base}, "none"))
+
+
+@pytest.mark.full
+def test_the_shipped_dockerfile_builds_and_scores(engine):
+    if not (base := os.environ.get("AGENT_ENV_TEST_BASE")):
+        pytest.skip("set AGENT_ENV_TEST_BASE to a Debian or Ubuntu image")
+    command = [sys.executable, "-m", "agent_env"]
+    subprocess.run([*command, "sandbox", "build", "--base", base, "--network", "host"], cwd=ROOT, check=True)
+    checks = json.loads(subprocess.check_output([*command, "doctor", "--device", "cpu", "--json"], cwd=ROOT))
+    assert {"name": "sandbox", "result": "ok", "detail": "docker"} in checks
+    assert (checks[-1]["name"], checks[-1]["result"]) == ("cpu kernel", "ok")
