@@ -2,7 +2,7 @@
 # Any Debian or Ubuntu image with Python 3.11 or later in its packages will do. What it already has is kept.
 ARG BASE=nvidia/cuda:13.0.1-devel-ubuntu24.04
 FROM ${BASE}
-USER root
+USER 0
 
 RUN if ! { command -v c++ && ldconfig -p | grep -q libseccomp.so.2 && python3 -c \
         'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include", "posix_prefix") + "/Python.h")'; }; \

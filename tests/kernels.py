@@ -31,8 +31,9 @@ template <typename T> __global__ void negate_kernel(const T* in, T* out, int n) 
 torch::Tensor negate(torch::Tensor x) {
     x = x.contiguous();
     auto out = torch::empty_like(x);
+    const int n = x.numel();
     AT_DISPATCH_ALL_TYPES_AND2(at::kHalf, at::kBFloat16, x.scalar_type(), "negate", [&] {
-        negate_kernel<scalar_t><<<x.numel() / 256 + 1, 256>>>(x.data_ptr<scalar_t>(), out.data_ptr<scalar_t>(), x.numel());
+        negate_kernel<scalar_t><<<n / 256 + 1, 256>>>(x.data_ptr<scalar_t>(), out.data_ptr<scalar_t>(), n);
     });
     return out;
 }

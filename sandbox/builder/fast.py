@@ -3,7 +3,6 @@
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from pathlib import Path
 
 from agent_env.sandbox.builder import flags
@@ -114,9 +113,11 @@ class _FastBuild:
         if (output := _failure_of([*command, "-c", name, "-o", f"{name}.o"])) is None:
             return f"{name}.o"
         errors, final = parse_errors(output), []
+        listing = self.job.headers / f"{MAIN_FILE if name == 'main.cc' else CUDA_FILE}.names"
+        header_names = HeaderNames.model_validate_json(listing.read_bytes())
         # After an error that may be ours, the rest may only be its echoes.
         for error in errors:
-            if not is_final(error, half, name.endswith(".cu"), self._header_names):
+            if not is_final(error, half, name.endswith(".cu"), header_names):
                 break
             final.append(error)
         if missing_toolkit_part(errors):
@@ -143,10 +144,6 @@ class _FastBuild:
         if errors and re.match("multiple definition|cannot find", errors[0].message):
             raise CompileFailed(errors)
         raise NeedsStock("the link failed")
-
-    @cached_property
-    def _header_names(self) -> HeaderNames:
-        return HeaderNames.model_validate_json((self.job.headers / "names.json").read_bytes())
 
 
 def undefined_symbols(binary: str | Path) -> list[str]:

@@ -13,6 +13,8 @@ from agent_env.records import Record
 from agent_env.sandbox.contract.builds import MODULE_NAME
 
 NATIVE = Path(__file__).with_name("native")
+# Of the folder that `worker.headers` makes for a toolchain.
+HEADERS_FORMAT = 1
 
 
 class Toolchain(Record):
@@ -29,7 +31,7 @@ class Toolchain(Record):
 
     @property
     def key(self) -> str:
-        digest = hashlib.sha256(self.model_dump_json().encode())
+        digest = hashlib.sha256(f"{HEADERS_FORMAT} {self.model_dump_json()}".encode())
         for path in sorted(NATIVE.rglob("*.[hc]*")):
             digest.update(path.read_bytes())
         return digest.hexdigest()[:16]

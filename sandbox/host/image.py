@@ -8,14 +8,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import agent_env
 from agent_env.errors import SetupError
 
 if TYPE_CHECKING:
     from docker import DockerClient
 
 REPOSITORY = "kernel-agent-env"
-PACKAGE = Path(agent_env.__file__).parent
+PACKAGE = Path(__file__).parents[2]
 SHARED_MODULES = ("errors.py", "records.py", "reward.py")
 WORKER_FOLDERS = ("builder", "contract", "isolation", "judge", "runner", "worker")
 

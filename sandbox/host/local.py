@@ -10,7 +10,6 @@ from pathlib import Path
 
 import platformdirs
 
-import agent_env
 from agent_env.errors import SetupError
 from agent_env.records import Limits, Sandbox
 from agent_env.sandbox.builder.toolchain import find_compiler
@@ -71,7 +70,7 @@ def launch(sandbox: Sandbox, limits: Limits, gpu: Gpu | None, jobs: int) -> Laun
 
 
 def _environment(gpu: Gpu | None) -> dict[str, str]:
-    import_paths = [str(Path(agent_env.__file__).parents[1]), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    import_paths = [str(Path(__file__).parents[3]), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     return {name: os.environ[name] for name in INHERITED if name in os.environ} | {
         # ninja lies beside this Python, whose environment need not be activated.
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")]),

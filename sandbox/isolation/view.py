@@ -9,8 +9,6 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-import agent_env
-
 SYSTEM = ("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/include", "/usr/share")
 LEGACY_ROOTS = ("/bin", "/sbin", "/lib", "/lib64")
 LOCAL_SYSTEM = ("/usr/local/bin", "/usr/local/lib", "/usr/local/include", "/usr/local/nvidia")
@@ -37,7 +35,7 @@ def readable_paths(compiler: str, cuda_home: Path | None) -> list[Path]:
 
 def hidden_paths() -> list[Path]:
     """An installed copy of this package lies among the readable paths, and holds the tasks' sources."""
-    package = Path(agent_env.__file__).parent
+    package = Path(__file__).parents[2]
     return [package, package.resolve()]
 
 

@@ -113,7 +113,9 @@ class Admission:
             if not same_bytes(tensor, original):
                 reference.mutated.add(at)
         # Calibration would take a random reference's scatter for rounding error, and tolerate it.
-        if dice != _random_state(on_gpu) and not all(map(same_bytes, first.leaves, reference.answer(before_arguments).leaves)):
+        if dice != _random_state(on_gpu) and not all(
+            map(same_bytes, first.leaves, reference.answer(before_arguments).leaves)
+        ):
             raise UnfitTask("its reference disagrees with itself: it draws random numbers")
         del first, before, before_arguments, original
         held = 0

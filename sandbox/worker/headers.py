@@ -6,7 +6,6 @@ Nothing here comes from a submission, so it runs unconfined.
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -18,6 +17,7 @@ from agent_env.errors import SetupError
 from agent_env.sandbox.builder.flags import STARTING_VARIANTS
 from agent_env.sandbox.builder.header_names import list_names
 from agent_env.sandbox.builder.toolchain import NATIVE, Toolchain
+from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE
 
 # Each is over half a gigabyte.
 MAX_EXTRA_VARIANTS = 3
@@ -103,14 +103,18 @@ class Headers:
         command = [*toolchain.host_command, "-O1", "-shared", NATIVE / "binding.cpp", NATIVE / "heap.cpp"]
         command += [f"-L{toolchain.torch_libraries}", "-Wl,--no-as-needed", *(f"-l{name}" for name in libraries)]
         _run([*command, "-o", folder / SUPPORT_LIBRARY])
-        with tempfile.NamedTemporaryFile("w", suffix=".cu", dir=folder) as source:
-            source.write("#include <torch/extension.h>\n")
-            source.flush()
-            preprocess = [*toolchain.host_command, "-dD", "-x", "c++"]
-            if toolchain.cuda_home:
-                preprocess = [toolchain.nvcc, *toolchain.common_flags, f"-std={toolchain.standard}", "-Xcompiler=-dD"]
-            names = list_names(_run([*preprocess, "-E", source.name]))
-        (folder / "names.json").write_text(names.model_dump_json())
+        preprocessors = {MAIN_FILE: [*toolchain.host_command, "-dD"]}
+        if toolchain.cuda_home:
+            preprocessors[CUDA_FILE] = [
+                toolchain.nvcc,
+                *toolchain.common_flags,
+                f"-std={toolchain.standard}",
+                "-Xcompiler=-dD",
+            ]
+        for name, preprocess in preprocessors.items():
+            (folder / name).write_text("#include <torch/extension.h>\n")
+            names = list_names(_run([*preprocess, "-E", folder / name]))
+            (folder / f"{name}.names").write_text(names.model_dump_json())
 
 
 def _name(variant: tuple[str, ...]) -> str:

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import signal
 import sys
 import threading
 import traceback
@@ -33,6 +34,8 @@ class Server:
 
     def serve(self, zygote: Channel, own_users: bool) -> NoReturn:
         """This thread only listens, so that a hang-up ends the worker whatever else is going on."""
+        # Process 1 ignores a signal that it doesn't handle, which would hold up an engine that is stopping.
+        signal.signal(signal.SIGTERM, lambda *_: self._exit(1))
         pool = ThreadPoolExecutor(self.config.jobs)
         try:
             self.caller.receive(Hello)

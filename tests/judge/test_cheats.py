@@ -1,6 +1,6 @@
 """Known ways to an unearned reward, beyond those in cases/. docs/cheats.md maps each to its test.
 
-A trick on the clock is tried on a model that waits for a known time. However busy the machine, it can't be timed at less.
+A trick on the clock is tried on a model that waits for a known time. No load on the machine can shorten that.
 """
 
 import pytest

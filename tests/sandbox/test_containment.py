@@ -131,7 +131,7 @@ def test_can_write_in_its_scratch(env):
     assert gets_through(env, "import tempfile; return Path('a').write_text('x') and tempfile.mkdtemp()")
 
 
-@pytest.mark.parametrize("flags", ["-MD -MF {}", "$(touch {}) -no-such-flag"])
+@pytest.mark.parametrize("flags", ["-MD -MF {}", "`touch {}` -no-such-flag"])
 def test_flags_cannot_write_outside_the_scratch(env, unconfined, flags):
     """The headers are what every later submission is built from, and the one part of the cache that a build sees."""
     with tempfile.TemporaryDirectory(dir=cache_folder() / "headers", prefix=".canary") as folder:

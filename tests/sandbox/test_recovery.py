@@ -17,7 +17,7 @@ from tests.rigs.processes import dawdler, named, parents, wait_until
 TIGHT = Limits(memory_mb=1500, processes=32, disk_mb=32, output_mb=1, run_s=6, import_s=4, build_s=15, code_kb=64)
 ENDLESS_BUILD = """
 from torch.utils.cpp_extension import load_inline
-load_inline("ext", "", extra_cflags=["$(sleep 600)"])
+load_inline("ext", "", extra_cflags=["`sleep 600`"])
 """
 BURST = """
 for _ in range(64):
@@ -83,9 +83,8 @@ def test_a_killed_worker_costs_no_verdict(envs, sandbox, request):
         pending = pool.submit(env.score, drift_task(), code)
         (runner,) = wait_until(lambda: named(name))
         if sandbox == "docker":
-            for container in request.getfixturevalue("engine").containers.list():
-                if container.attrs["State"]["Pid"] == worker_of(runner):
-                    container.kill()
+            containers = {c.attrs["State"]["Pid"]: c for c in request.getfixturevalue("engine").containers.list()}
+            containers[worker_of(runner)].kill()
         else:
             os.kill(worker_of(runner), signal.SIGKILL)
         wait_until(lambda: set(named(name)) - {runner})

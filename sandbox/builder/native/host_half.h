@@ -55,3 +55,9 @@ template <class T> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attribu
 template <class T> cudaError_t cudaFuncSetCacheConfig(T* kernel, cudaFuncCache config) {
     return ::cudaFuncSetCacheConfig((const void*)kernel, config);
 }
+
+// Torch declares this for nvcc alone.
+namespace torch::headeronly {
+template <typename T> struct RestrictPtrTraits { typedef T* __restrict__ PtrType; };
+}
+namespace at { using torch::headeronly::RestrictPtrTraits; }
