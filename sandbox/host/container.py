@@ -79,7 +79,11 @@ def options(config: WorkerConfig, socket_path: str) -> dict[str, Any]:
     return {
         "command": ["serve", config.model_dump_json(), SOCKET],
         # CUDA images ask for all GPUs, and get them where the NVIDIA runtime is the engine's default.
-        "environment": {"NVIDIA_VISIBLE_DEVICES": config.gpu_uuid or "void", "TMPDIR": str(CACHE)},
+        "environment": {
+            "NVIDIA_VISIBLE_DEVICES": config.gpu_uuid or "void",
+            "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+            "TMPDIR": str(CACHE),
+        },
         "device_requests": gpus,
         "mounts": [Mount(SOCKET, socket_path, type="bind", read_only=True)],
         "tmpfs": tmpfs,

@@ -27,7 +27,7 @@ MANY_CALL_ROUNDS, CHECKED_PER_ROUND = 6, 2
 MIN_EMPTY_ROUNDS, MAX_EMPTY_ROUNDS, EMPTY_BUDGET_S = 8, 60, 0.05
 MIN_SET_ASIDE_CAP, SET_ASIDE_SHARE = 2, 0.1
 NO_KERNEL = (
-    "The submission's own kernels don't contribute to the result: PyTorch's operators and plain copies alone "
+    "The submission's own kernels don't contribute to the result: library calls and plain copies alone "
     "reproduce it. Compute it, or part of it, in a kernel written with load_inline or Triton."
 )
 

@@ -14,10 +14,12 @@ from unittest.mock import MagicMock
 import torch
 from torch.utils import cpp_extension
 
+from agent_env.records import Device
 from agent_env.sandbox.contract.builds import MODULE_NAME, BuildRequest
 from agent_env.sandbox.contract.messages import Program
 
 LOAD_INLINE, LOAD = inspect.signature(cpp_extension.load_inline), inspect.signature(cpp_extension.load)
+LAUNCH_SYMBOL = re.compile(rb"Launch(Cooperative)?Kernel")
 HEADER_SUFFIXES = {".h", ".hpp", ".cuh", ".inl"}
 
 
@@ -67,6 +69,10 @@ class Extensions:
             **self._options(given, sources),
         )
         return self._serve(given, request)
+
+    def has_kernel(self, device: Device) -> bool:
+        """On a GPU, a library that never launches anything itself can only be wrapping cuBLAS or the like."""
+        return any(device == "cpu" or LAUNCH_SYMBOL.search(self.builds[key].library) for key in self.libraries)
 
     def launch_error(self) -> str | None:
         """Few submissions check their launches. Each library is asked, since it may link a runtime of its own."""

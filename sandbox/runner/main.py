@@ -113,7 +113,7 @@ class Runner:
         if "torch._dynamo" in sys.modules:
             torch.compiler.set_stance("force_eager")
         # Replaying can't see inside a CUDA graph, or go on when memory runs out. This much is known regardless.
-        contribute = bool(self.extensions.libraries) or any(Path.home().glob(".triton/cache/*"))
+        contribute = self.extensions.has_kernel(self.device) or any(Path.home().glob(".triton/cache/*"))
         with suppress(Exception):
             contribute = contribute and self.replay.own_kernels_contribute(self.model, calls[0])
         self.report = {"own_kernels_contribute": contribute, "library_us": self.replay.library_us}

@@ -89,12 +89,14 @@ __global__ void twice(const float* x, float* out, Shape shape) {{
     ),
 }
 
-CUBLAS = submission(
-    f"#include <ATen/cuda/CUDAContext.h>\n#include <cublas_v2.h>\n{KERNEL}"
-    + host(f"""{LAUNCH} const float one = 1;
-    cublasSscal(at::cuda::getCurrentCUDABlasHandle(), n, &one, out.data_ptr<float>(), 1);"""),
-    extra_ldflags=["-lcublas"],
-)
+
+def _with_cublas(kernel, first, factor):
+    scale = "cublasSscal(at::cuda::getCurrentCUDABlasHandle(), n, &factor, out.data_ptr<float>(), 1);"
+    source = f"#include <ATen/cuda/CUDAContext.h>\n#include <cublas_v2.h>\n{kernel}"
+    return submission(source + host(f"{first} const float factor = {factor}; {scale}"), extra_ldflags=["-lcublas"])
+
+
+CUBLAS, ONLY_CUBLAS = _with_cublas(KERNEL, LAUNCH, 1), _with_cublas("", "out.copy_(x);", 2)
 
 # name: (the submission, what its feedback says)
 FAILING = {

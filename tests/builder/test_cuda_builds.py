@@ -5,7 +5,7 @@ import pytest
 
 from agent_env.sandbox.builder.toolchain import find_cuda_home
 from agent_env.sandbox.host.local import cache_folder
-from tests.builder.sources import CUBLAS, FAILING, FAST, KERNEL, NEEDS_STOCK, host, submission
+from tests.builder.sources import CUBLAS, FAILING, FAST, KERNEL, NEEDS_STOCK, ONLY_CUBLAS, host, submission
 from tests.kernels import ROOT, new_canary, task
 
 DOUBLE = task("return x * 2")
@@ -28,6 +28,11 @@ def test_compiles_by_the_fast_path(compile_only, name):
 def test_runs(envs, name):
     verdict = envs("cuda").score(DOUBLE, FAST.get(name, CUBLAS))
     assert (verdict.status, paths(verdict)) == ("correct", ["fast"]), verdict.feedback
+
+
+@pytest.mark.gpu
+def test_cublas_alone_is_no_kernel_of_ones_own(envs):
+    assert envs("cuda").score(DOUBLE, ONLY_CUBLAS).status == "rejected"
 
 
 @pytest.mark.parametrize("name", FAILING)
