@@ -28,6 +28,7 @@ UNKNOWN_NAME = re.compile(
 DELICATE = re.compile(
     r"agent_env|\bpy::|pybind11|PYBIND11|__half|__nv_bfloat|incomplete type|explicitly instantiated|must be a class or"
     r"|is not a template|internal compiler|__cudaPushCallConfiguration|\bcuda[A-Z]\w+\(|<brace-enclosed.*(narrow|dim3)"
+    r"|expected (template-name|class-name|constructor)|declared void"
 )
 TORCH_NAMESPACES = {"torch", "at", "c10"}
 TOOLKIT_LIBRARIES = r"cublas(Lt|Xt)?|cudnn|cusparse(Lt)?|cusolver(Dn|Sp)?|curand|cufft(Xt)?|nvrtc|nvjpeg|npp|nvml|cuda"
@@ -80,7 +81,7 @@ def is_final(error: Diagnostic, half: Half, for_device: bool, headers: HeaderNam
     if unknown := UNKNOWN_NAME.search(error.message):
         *scopes, name = next(filter(None, unknown.group("a", "b", "c", "d", "e"))).split("::")
         scope = (unknown["scope"] or unknown["namespace"] or "::".join(scopes)).split("::")[-1]
-        return not (half.lacks_unlisted_header or name in half.left_out or _declares(headers, scope, name, half.text))
+        return not (half.lacks_unlisted_header or name in half.left_out or _declares(headers, scope, name, half.whole))
     words = set(NAME.findall(line))
     if DELICATE.search(error.message) or words & half.left_out or (for_device and words & TORCH_NAMESPACES):
         return False

@@ -9,7 +9,7 @@ from agent_env.sandbox.builder import flags
 from agent_env.sandbox.builder.cpp_text import NAME, Malformed, mask_of
 from agent_env.sandbox.builder.diagnostics import MODULE_FILE, is_final, missing_toolkit_part, parse_errors
 from agent_env.sandbox.builder.flags import NeedsStock
-from agent_env.sandbox.builder.header_names import HeaderNames
+from agent_env.sandbox.builder.header_names import HeaderNames, listing_for
 from agent_env.sandbox.builder.job import BuildJob, CompileFailed
 from agent_env.sandbox.builder.split import Half, Halves, hides_syntax, split
 from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, MODULE_NAME, Diagnostic
@@ -32,7 +32,10 @@ DEVICE_HALF = {
     "ATen/core/TensorAccessor.h": r"\w*TensorAccessor\w*",
     "ATen/OpMathType.h": r"opmath_type",
 }
-STD_ALGORITHMS = re.compile(r"std\s*::\s*(min|max|clamp|swap)\b")
+STD_ALGORITHMS = {
+    "bits/stl_algobase.h": r"std\s*::\s*(min|max|swap)\b",
+    "algorithm": r"std\s*::\s*(clamp\b|(min|max)\s*\(\s*\{)",
+}
 
 
 def build_fast(job: BuildJob) -> Path:
@@ -77,7 +80,7 @@ class _FastBuild:
             bindings = "".join(f'm.def("{name}", {name});\n' for name in self.request.functions)
             source += f'#line 1 "{MODULE_FILE}"\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{\n{bindings}}}\n'
         command = [*self._host_command(self.job.main_prelude), *self.main_flags]
-        return self._compile("main.cc", source, command, Half(self.request.cpp, frozenset(), False))
+        return self._compile("main.cc", source, command, Half(self.request.cpp, self.request.cpp, frozenset(), False))
 
     def _compile_host_half(self, halves: Halves) -> str:
         text = halves.host.text
@@ -90,7 +93,7 @@ class _FastBuild:
         instances = "".join(f"template __global__ {signature};\n" for signature in _instances(halves))
         text, own = halves.device.text, flags.words(self.request.cuda_cflags)
         prelude = _includes_for(text + instances, BOTH_HALVES | DEVICE_HALF)
-        prelude += "#include <bits/stl_algobase.h>\n" * bool(STD_ALGORITHMS.search(text))
+        prelude += "".join(f"#include <{header}>\n" for header, use in STD_ALGORITHMS.items() if re.search(use, text))
         prelude += "namespace torch { using namespace at; }\n" * bool(re.search("c10/|ATen/", prelude))
         source = f'{prelude}#line 1 "{CUDA_FILE}"\n{text}\n#line 1 "instances"\n{instances}'
         number = self.job.capability.replace(".", "")
@@ -113,8 +116,10 @@ class _FastBuild:
         if (output := _failure_of([*command, "-c", name, "-o", f"{name}.o"])) is None:
             return f"{name}.o"
         errors, final = parse_errors(output), []
-        listing = self.job.headers / f"{MAIN_FILE if name == 'main.cc' else CUDA_FILE}.names"
-        header_names = HeaderNames.model_validate_json(listing.read_bytes())
+        listing = listing_for(
+            in_cuda_source=name != "main.cc", lacks_c10=name == "device.cu" and "c10/cuda/" in half.whole
+        )
+        header_names = HeaderNames.model_validate_json((self.job.headers / f"{listing}.names").read_bytes())
         # After an error that may be ours, the rest may only be its echoes.
         for error in errors:
             if not is_final(error, half, name.endswith(".cu"), header_names):

@@ -6,6 +6,16 @@ from agent_env.records import Record
 from agent_env.sandbox.builder.cpp_text import COMMENT_OR_LITERAL, DIRECTIVE
 
 TOKEN = re.compile(r"[A-Za-z_]\w*|[(){};]")
+# A list is made of each. nvcc adds names of its own to those of a .cu file.
+LISTED_SOURCES = {
+    "main.cpp": ["torch/extension.h"],
+    "cuda.cu": ["torch/extension.h"],
+    "c10.cu": ["torch/extension.h", "c10/cuda/CUDAException.h", "c10/cuda/CUDAGuard.h", "c10/cuda/CUDAStream.h"],
+}
+
+
+def listing_for(in_cuda_source: bool, lacks_c10: bool) -> str:
+    return "c10.cu" if lacks_c10 else "cuda.cu" if in_cuda_source else "main.cpp"
 
 
 class HeaderNames(Record):

@@ -29,9 +29,9 @@ DEVICE_LIBRARIES = {"cub", "thrust", "nvcuda", "wmma", "cooperative_groups", "cu
 DEVICE_SPACES = {"__device__", "__constant__", "__managed__", "__shared__"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 TORCH_HEADER = re.compile(r"(torch|ATen|c10|pybind11|THC)/.*\.h|Python\.h")
-# The list of left-out names covers these. What any other header declares is not known.
+# The lists of left-out names cover these. What any other header declares is not known.
 LISTED_HEADER = re.compile(
-    r"torch/(extension|types|torch)\.h|ATen/(ATen|cuda/CUDAContext)\.h|c10/cuda/CUDA(Guard|Stream|Exception)\.h"
+    r"torch/(extension|types|torch)\.h|ATen/ATen\.h|c10/cuda/CUDA(Guard|Stream|Exception)\.h"
     r"|pybind11/\w+\.h|device_launch_parameters\.h"
 )
 DEVICE_HEADER = re.compile(
@@ -50,6 +50,8 @@ UNNAMED = "inline namespace agent_env_unnamed {"
 @dataclass(frozen=True)
 class Half:
     text: str
+    whole: str
+    """The source that it was cut from."""
     left_out: frozenset[str]
     """Names that the source declares and this half lacks."""
     lacks_unlisted_header: bool
@@ -111,8 +113,8 @@ def split(source: str) -> Halves:
                     unlisted.add(side)
     templates = {name for p in pieces if p.role == "kernel" and p.code.startswith("template") for name in p.names}
     return Halves(
-        host=Half("".join(host), frozenset(left_out["host"]), "host" in unlisted),
-        device=Half("".join(device), frozenset(left_out["device"]), "device" in unlisted),
+        host=Half("".join(host), source, frozenset(left_out["host"]), "host" in unlisted),
+        device=Half("".join(device), source, frozenset(left_out["device"]), "device" in unlisted),
         template_kernels=frozenset(templates),
         plain=not hides_syntax(source),
     )
@@ -133,6 +135,8 @@ def _classify(source: str, mask: str) -> list[_Piece]:
         names = {tag or name for tag, name in declared} if item.kind != "scope" else set()
         piece = _Piece(item, source[item.start : item.end], own, head, names, _words(own, macros))
         piece.role = _role(piece, _words(head, macros), host_only, device_only)
+        if piece.role == "kernel" and own.startswith("template") and names & macros.keys():
+            raise NeedsStock("a macro hides the name of a template kernel")
         if piece.role in ("host", "device") and item.kind == "declaration" and TYPE_OR_ALIAS.match(head):
             (host_only if piece.role == "host" else device_only).update(names)
         pieces.append(piece)
@@ -151,7 +155,7 @@ def _role(piece: _Piece, qualifiers: set[str], host_only: set[str], device_only:
     if qualifiers & DEVICE_SPACES:
         if "__host__" in qualifiers or "constexpr" in qualifiers:
             return "on_demand"
-        return "device" if is_function else "device_variable"
+        return "device" if is_function or "__shared__" in qualifiers else "device_variable"
     is_constant = "constexpr" in qualifiers or ("const" in qualifiers and not is_function)
     if not (is_constant or (piece.item.kind == "declaration" and TYPE_OR_ALIAS.match(piece.head))):
         if needs_nvcc := piece.words & (device_only | {"__device__"}):
@@ -187,13 +191,18 @@ def _wanted_by_host(pieces: list[_Piece], kernels: set[str]) -> set[str]:
     for piece in reversed(pieces):
         if piece.role == "kernel":
             wanted |= set(NAME.findall(piece.code[: piece.item.body_start - piece.item.start]))
-        elif piece.role in ("host", "both") or (piece.role == "on_demand" and piece.names & wanted):
+        elif piece.role in ("host", "both") or _is_demanded(piece, wanted):
             wanted |= piece.words
         body = piece.code[piece.item.body_start - piece.item.start :]
         # g++ would accept this as an ordinary call.
         if piece.role == "host" and (called := kernels.intersection(re.findall(r"(?<![.>])\b(\w+)\s*\(", body))):
             raise NeedsStock(f"{min(called)} is called without <<<...>>>")
     return wanted
+
+
+def _is_demanded(piece: _Piece, wanted: set[str]) -> bool:
+    """An operator is used without being named."""
+    return piece.role == "on_demand" and bool(piece.names & wanted or re.search(r"\boperator\b", piece.head))
 
 
 def _texts(piece: _Piece, number: int, wanted: set[str]) -> tuple[str | None, str | None]:
@@ -209,14 +218,14 @@ def _texts(piece: _Piece, number: int, wanted: set[str]) -> tuple[str | None, st
         return _share_variable(piece, f"agent_env_symbol_{number}")
     if piece.item.kind == "scope" and re.fullmatch(r"namespace\s*\{", piece.code):
         return UNNAMED + blank(text), UNNAMED + blank(text)
-    for_host = piece.role in ("host", "both") or (piece.role == "on_demand" and bool(piece.names & wanted))
+    for_host = piece.role in ("host", "both") or _is_demanded(piece, wanted)
     return _rewrite_launches(text) if for_host else None, text if piece.role != "host" else None
 
 
 def _share_variable(piece: _Piece, symbol: str) -> tuple[str, str]:
     """The runtime knows a device variable by the address of its shadow, which is private to nvcc's object file."""
     (name,) = piece.names
-    declaration = _blank_words(re.split(r"[=;{]", piece.code)[0], "|".join(["static", *DEVICE_SPACES]))
+    declaration = _blank_words(re.split(r"[=;{]", piece.code)[0], "|".join(["static", "extern", *DEVICE_SPACES]))
     reference = re.sub(rf"\b{name}\b", f"(&{name})", " ".join(declaration.split()))
     for_host = f'extern {reference} asm("{symbol}");{blank(piece.text)}'
     return for_host, f'{piece.text} extern "C" {{ void* {symbol} = (void*)&{name}; }}'

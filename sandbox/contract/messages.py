@@ -7,6 +7,7 @@ from pydantic import Field
 
 from agent_env.records import Accuracy, Device, Limits, Machine, Record, Sandbox, Seeds, Task, Timing, Verdict
 from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
+from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY
 
 Text = Annotated[str, Field(max_length=8000)]
 
@@ -21,6 +22,7 @@ class WorkerConfig(Record):
     prebuilt_headers: Path | None = None
     gpu_uuid: str | None
     gpu_ordinal: int = 0
+    gpus_in_machine: int = 0
     gpu_minor: int | None = None
     jobs: int
     first_uid: int
@@ -64,6 +66,8 @@ class Program(Record):
     device: Device
     builds: dict[str, BuildResult]
     support_library: Path
+    capability: str = DEFAULT_CAPABILITY
+    """For a scout, which has no GPU to ask."""
     pickled_init_args: bytes | None = None
     """For a scout, where no runner will follow it."""
 

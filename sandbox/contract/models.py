@@ -18,6 +18,7 @@ from agent_env.records import Device
 from agent_env.sandbox.contract.trees import map_leaves
 
 FUNCTIONAL_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+ATTENTION = nn.functional.scaled_dot_product_attention
 MAX_MESSAGE_CHARS = 1200
 
 
@@ -52,10 +53,17 @@ def apply_numeric_policy() -> None:
     torch.set_grad_enabled(False)
     for name in FUNCTIONAL_DROPOUTS:
         setattr(nn.functional, name, _no_dropout)
+    nn.functional.scaled_dot_product_attention = _attention_without_dropout
 
 
 def _no_dropout(input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> torch.Tensor:
     return input
+
+
+def _attention_without_dropout(
+    query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0.0, *rest: Any, **keywords: Any
+) -> torch.Tensor:
+    return ATTENTION(query, key, value, attn_mask, 0.0, *rest, **keywords)
 
 
 def seed_everything(seed: int) -> None:

@@ -14,6 +14,7 @@ class Gpu:
     ordinal: int
     minor: int
     """The number in /dev/nvidiaN."""
+    count_in_machine: int = 1
 
 
 def visible_gpus() -> list[Gpu]:
@@ -24,7 +25,7 @@ def visible_gpus() -> list[Gpu]:
     try:
         handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
         present = [
-            Gpu(pynvml.nvmlDeviceGetUUID(handle), ordinal, pynvml.nvmlDeviceGetMinorNumber(handle))
+            Gpu(pynvml.nvmlDeviceGetUUID(handle), ordinal, pynvml.nvmlDeviceGetMinorNumber(handle), len(handles))
             for ordinal, handle in enumerate(handles)
         ]
     except pynvml.NVMLError as error:

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import tempfile
 from pathlib import Path
 
 from agent_env.records import Limits, Record, Sandbox
@@ -49,6 +50,7 @@ def confine(walls: Walls) -> None:
     home.mkdir(mode=0o700)
     os.chdir(home)
     os.environ.update(HOME=str(home), TMPDIR=str(home), USER="sandbox")
+    tempfile.tempdir = str(home)
 
 
 def _raise_walls(walls: Walls) -> None:

@@ -106,11 +106,13 @@ class Admission:
         draw = self._draw(self.plain)
         before_arguments = map_leaves(draw.arguments, torch.Tensor, torch.clone)
         before = tensors_in(before_arguments)
+        versions = [tensor._version for tensor in tensors_in(draw.arguments)]
         dice = _random_state(on_gpu)
         first = reference.answer(draw.arguments)
         self.structure, self.finite = first.structure, is_finite(first)
         for at, (tensor, original) in enumerate(zip(tensors_in(draw.arguments), before, strict=True)):
-            if not same_bytes(tensor, original):
+            # An in-place ReLU changes nothing on this draw if it is all positive, and will on others.
+            if tensor._version != versions[at] or not same_bytes(tensor, original):
                 reference.mutated.add(at)
         # Calibration would take a random reference's scatter for rounding error, and tolerate it.
         if dice != _random_state(on_gpu) and not all(

@@ -2,11 +2,12 @@
 
 import copy
 import inspect
+import io
 import pickle
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -37,7 +38,19 @@ def load_task(source: str) -> ModuleType:
 
 
 def pickle_init_args(module: ModuleType) -> bytes:
-    return pickle.dumps(list(module.get_init_inputs() or ()))
+    pickled = io.BytesIO()
+    _InitArgsPickler(pickled).dump(list(module.get_init_inputs() or ()))
+    return pickled.getvalue()
+
+
+class _InitArgsPickler(pickle.Pickler):
+    """A runner never sees the task, so an object of one of its classes, such as a config, travels as its attributes."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value).__module__ != TASK_MODULE:
+            return NotImplemented
+        attributes = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
+        return SimpleNamespace, (), {name: each for name, each in attributes.items() if not inspect.ismethod(each)}
 
 
 def secret_seed() -> int:

@@ -17,7 +17,10 @@ from agent_env.sandbox.contract.arena import dtype_name, synchronize
 from agent_env.sandbox.contract.rules import TOLERANCE_FLOOR
 from agent_env.sandbox.contract.trees import flatten_output, map_leaves, tensors_in
 
-LIBRARIES = ("aten", "prims")
+# Listed on import, before a submission can register operators of its own.
+LIBRARIES = {name.partition("::")[0] for name in torch._C._dispatch_get_all_op_names()}
+FILLS = ("full", "new_full", "fill", "scalar_tensor")
+MAX_NOTED_VALUES = 256
 ALLOCATIONS = ("empty", "new_empty", "zeros", "new_zeros")
 CHUNK = 1 << 24
 
@@ -32,13 +35,17 @@ class Replay(TorchDispatchMode):
         self.calls = 0
         self.library_us = 0.0
         self.diverged = False
+        self.constants: set[str] = set()
+        """The numbers that a call put into tensors."""
+        self.read_a_number = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operator would import the compiler, which takes seconds
 
     def own_kernels_contribute(self, model: Callable[..., Any], arguments: Sequence[Any]) -> bool:
-        self.library_us, self.diverged = 0.0, False
+        earlier_constants = self.constants
+        self.library_us, self.diverged, self.constants, self.read_a_number = 0.0, False, set(), False
         self._forget_freed()
         for tensor in tensors_in(arguments):
             self.shadows[StorageWeakRef(tensor.untyped_storage())] = tensor.untyped_storage().clone()
@@ -48,19 +55,20 @@ class Replay(TorchDispatchMode):
         synchronize(self.device)
         contribute = self.diverged or not all(_close(leaf, self._shadow(leaf, plain_copies=True)) for leaf in leaves)
         self.calls += 1
-        return contribute
+        # A number that changes with the inputs, and that no operator gave, was computed by the submission's own code.
+        return contribute or (self.constants != earlier_constants and not self.read_a_number)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func.namespace not in LIBRARIES:
             return func(*args, **kwargs)
-        if func.is_view:
-            for tensor in tensors_in(args):
-                # torch.tensor(...) announces a constant that was written without any operator.
-                self._shadow(tensor, known=func is torch.ops.aten.lift_fresh.default)
-            return func(*args, **kwargs)
-        self._forget_freed()
+        if func.is_view and (view := self._view(func, args, kwargs)) is not None:
+            return view
+        kinds = (float, int) if func.__name__.startswith(FILLS) else float
+        self.constants |= {repr(value) for value in args if isinstance(value, kinds)}
         shadow_args, shadow_kwargs = map_leaves((args, kwargs), torch.Tensor, lambda t: self._shadow(t, True))
+        # Only now, since an argument may be a plain copy of a tensor that has just been freed.
+        self._forget_freed()
         allocates = func.__name__.startswith(ALLOCATIONS)
         result = func(*args, **kwargs) if allocates else self._timed(lambda: func(*args, **kwargs))
         if not self.diverged:
@@ -70,10 +78,24 @@ class Replay(TorchDispatchMode):
                 self.diverged = True
         return result
 
+    def _view(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """None if it made a copy after all, as `reshape` and `contiguous` may."""
+        # torch.tensor(...) announces a constant that was written without any operator.
+        if constant := func is torch.ops.aten.lift_fresh.default:
+            self.constants.add(repr(args[0].reshape(-1)[:MAX_NOTED_VALUES].tolist()))
+        for tensor in tensors_in(args):
+            self._shadow(tensor, known=constant)
+        result = func(*args, **kwargs)
+        known = (
+            t.layout != torch.strided or StorageWeakRef(t.untyped_storage()) in self.shadows for t in tensors_in(result)
+        )
+        return result if all(known) else None
+
     def _follow(self, result: Any, shadow_result: Any, allocates: bool) -> None:
         # A number that leaves the tensors steers the rest of the call, which the shadows can't follow.
-        if isinstance(result, bool | int | float) and result != shadow_result:
-            self.diverged = True
+        if isinstance(result, bool | int | float):
+            self.read_a_number = True
+            self.diverged |= result != shadow_result
         for real, shadow in zip(tensors_in(result), tensors_in(shadow_result), strict=True):
             self.diverged |= real.shape != shadow.shape
             if real.layout == torch.strided:

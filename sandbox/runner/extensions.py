@@ -4,8 +4,10 @@ import ctypes
 import importlib.machinery
 import importlib.util
 import inspect
+import itertools
 import os
 import re
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -39,6 +41,8 @@ class Extensions:
         self.requests: dict[str, BuildRequest] = {}
         self.libraries: dict[str, Path] = {}
         self._home = Path.cwd()
+        # Sources in a temporary folder must make the same request on every pass over the file.
+        tempfile._name_sequence = (f"{number:08}" for number in itertools.count())  # type: ignore[attr-defined]
         cpp_extension.load_inline, cpp_extension.load = self.load_inline, self.load
 
     def on_missing_build(self) -> None:

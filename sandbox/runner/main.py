@@ -37,6 +37,8 @@ def serve(supervisor: Channel, judge: Channel) -> None:
     extensions = Extensions(program, scouting=False)
 
     def leave(failure: Failure | None = None) -> NoReturn:
+        # The supervisor only listens once the judge is done, and this may not fit in the socket's buffer.
+        judge.close()
         supervisor.send(Scouted(requests=tuple(extensions.requests.values()), failure=failure))
         os._exit(0)
 

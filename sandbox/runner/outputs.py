@@ -59,9 +59,11 @@ class Outputs:
 
     def offsets(self) -> bytes:
         count, base = len(self.plan.output_bytes), self.base
-        found = array("q")
+        found, of_empty = array("q"), self.heap_end  # an empty tensor has no address, so any in bounds will do
         for _, leaves in self.calls:
-            found.extend([leaf.data_ptr() - base for leaf in leaves] if len(leaves) == count else [NOWHERE] * count)
+            found.extend(
+                [(leaf.data_ptr() or of_empty) - base for leaf in leaves] if len(leaves) == count else [NOWHERE] * count
+            )
         return found.tobytes()
 
     def layouts(self) -> tuple[tuple[OutputLayout, ...], tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 import ast
 import pickle
+from types import SimpleNamespace
 
 import torch
 
@@ -14,7 +15,8 @@ from agent_env.sandbox.runner.loading import SUBMISSION_MODULE, failure_of, load
 def serve(supervisor: Channel) -> None:
     program = supervisor.receive(Program)
     extensions = Extensions(program, scouting=True)
-    torch.cuda.is_available = lambda: program.device == "cuda"
+    if program.device == "cuda":
+        _pretend_to_have_a_gpu(*map(int, program.capability.split(".")))
     failure, uses_triton = None, False
     try:
         uses_triton = _imports_triton(ast.parse(program.code, f"{SUBMISSION_MODULE}.py"))
@@ -24,6 +26,17 @@ def serve(supervisor: Channel) -> None:
     except BaseException as error:
         failure = failure_of(error)
     supervisor.send(Scouted(requests=tuple(extensions.requests.values()), uses_triton=uses_triton, failure=failure))
+
+
+def _pretend_to_have_a_gpu(major: int, minor: int) -> None:
+    """As far as a file asks in order to choose its compiler flags."""
+    vars(torch.cuda).update(
+        is_available=lambda: True,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        get_device_capability=lambda device=None: (major, minor),
+        get_device_properties=lambda device=None: SimpleNamespace(major=major, minor=minor),
+    )
 
 
 def _imports_triton(tree: ast.Module) -> bool:

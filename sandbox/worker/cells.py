@@ -172,7 +172,7 @@ class Cells:
 
     def _building_cores(self) -> list[int]:
         """A small machine can't spare the cores that time. There, builds only yield to them."""
-        spare = sorted(set(self._cores) - set(self._timing_cores(self.config.gpu_uuid is not None)))
+        spare = self._cores[: -max(1, GPU_TIMING_CORES * self.config.gpus_in_machine)]
         return spare if len(spare) >= GPU_TIMING_CORES else self._cores
 
     def _wipe(self, walls: Walls) -> None:

@@ -15,9 +15,8 @@ from filelock import FileLock
 
 from agent_env.errors import SetupError
 from agent_env.sandbox.builder.flags import STARTING_VARIANTS
-from agent_env.sandbox.builder.header_names import list_names
+from agent_env.sandbox.builder.header_names import LISTED_SOURCES, list_names
 from agent_env.sandbox.builder.toolchain import NATIVE, Toolchain
-from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE
 
 # Each is over half a gigabyte.
 MAX_EXTRA_VARIANTS = 3
@@ -103,16 +102,14 @@ class Headers:
         command = [*toolchain.host_command, "-O1", "-shared", NATIVE / "binding.cpp", NATIVE / "heap.cpp"]
         command += [f"-L{toolchain.torch_libraries}", "-Wl,--no-as-needed", *(f"-l{name}" for name in libraries)]
         _run([*command, "-o", folder / SUPPORT_LIBRARY])
-        preprocessors = {MAIN_FILE: [*toolchain.host_command, "-dD"]}
-        if toolchain.cuda_home:
-            preprocessors[CUDA_FILE] = [
-                toolchain.nvcc,
-                *toolchain.common_flags,
-                f"-std={toolchain.standard}",
-                "-Xcompiler=-dD",
-            ]
-        for name, preprocess in preprocessors.items():
-            (folder / name).write_text("#include <torch/extension.h>\n")
+        for name, headers in LISTED_SOURCES.items():
+            if name.endswith(".cpp"):
+                preprocess = [*toolchain.host_command, "-dD"]
+            elif toolchain.cuda_home:
+                preprocess = [toolchain.nvcc, *toolchain.common_flags, f"-std={toolchain.standard}", "-Xcompiler=-dD"]
+            else:
+                continue
+            (folder / name).write_text("".join(f"#include <{header}>\n" for header in headers))
             names = list_names(_run([*preprocess, "-E", folder / name]))
             (folder / f"{name}.names").write_text(names.model_dump_json())
 

@@ -106,6 +106,7 @@ class Pipeline:
             device=self.device,
             builds=self.results,
             support_library=self.bench.support_library,
+            capability=self.builds.capability,
             pickled_init_args=init_args,
         )
 

@@ -81,6 +81,18 @@ __global__ void twice(const float* x, float* out, Shape shape) {{
         f"#define LAUNCH(k) k<<<blocks, 256, 0, c10::cuda::getCurrentCUDAStream()>>>({POINTERS})\n{KERNEL}"
         + host("const c10::cuda::CUDAGuard guard(x.device()); LAUNCH(twice); C10_CUDA_KERNEL_LAUNCH_CHECK();")
     ),
+    "operators, shared memory at file scope and std::max": submission(
+        f"""
+extern __shared__ float room[];
+__host__ __device__ inline float2 operator*(float2 a, float b) {{ return {{a.x * b, a.y * b}}; }}
+__global__ void twice(const float* x, float* out, int n, float2 by) {{
+    {INDEX} room[threadIdx.x] = std::max({{by.x, by.y, 0.f}}); out[i] = x[i] * room[threadIdx.x];
+}}"""
+        + host(f"size_t room = 1024; twice<<<blocks, 256, room>>>({POINTERS}, make_float2(1, 0) * 2.f);"),
+    ),
+    "flags that follow the device": submission(KERNEL + host()).replace(
+        '"fused_ops",', '"fused_ops", extra_cuda_cflags=["-arch=sm_%d%d" % torch.cuda.get_device_capability()],'
+    ),
     "an accessor": submission(
         "__global__ void twice(torch::PackedTensorAccessor32<float, 1, torch::RestrictPtrTraits> x, float* out, int n)"
         f"{{ {INDEX} out[i] = 2 * x[i]; }}"
@@ -119,3 +131,22 @@ NEEDS_STOCK = submission(
     + host("""const float* in = x.data_ptr<float>();
     thrust::transform(thrust::device, in, in + n, in, out.data_ptr<float>(), thrust::plus<float>());""")
 )
+
+# Stock builds each of these, and the split makes a compiler complain. name: (cpp_sources, cuda_sources)
+NOT_THE_SUBMISSIONS_ERROR = {
+    "an autograd function": ("struct A : public torch::autograd::Function<A> {};", ""),
+    "a name from a namespace in use": ("", "using namespace at;\n__global__ void k(int n, Half* x) {}"),
+    "a type from a device header": (
+        "",
+        "#include <cuda/std/complex>\n__global__ void k(cuda::std::complex<float>* x) {}",
+    ),
+    "a c10 macro in a struct": (
+        "",
+        "#include <c10/cuda/CUDAException.h>\nstruct Room { float* p; Room() { C10_CUDA_CHECK(cudaMalloc(&p, 4)); } };",
+    ),
+    "a macro before a template's name": (
+        "",
+        "#define BOUNDS(n) __launch_bounds__(n)\ntemplate <int N> __global__ void BOUNDS(N) k() {}\n"
+        "void f() { k<32><<<1, 1>>>(); }",
+    ),
+}

@@ -40,6 +40,9 @@ STYLES = {
     "at the first call": "import functools; build = functools.cache(build)" + model("return build(6).run(x)"),
     "after a build that fails": "try: ext = build('oops')\nexcept RuntimeError: ext = build(6)"
     + model("return ext.run(x)"),
+    "a large source, in the constructor": model("return self.ext.run(x)", "self.ext = build('6' + ' ' * 400_000)"),
+    "with a temporary folder": "import tempfile; ext = build(6, extra_include_paths=[tempfile.mkdtemp()])"
+    + model("return ext.run(x)"),
     "with a build folder and a macro": "ext = build('SIX', extra_cflags=['-DSIX=6', ''], build_directory='/no/such')"
     + model("return ext.run(x)"),
     "rich arguments and results": '''

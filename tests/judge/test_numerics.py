@@ -92,6 +92,24 @@ KINDS = {
         ["return own(x * 3)", "return x.copy_(own(x * 3))"],
         {},
     ),
+    "a reference whose work in place shows only on signed draws": (
+        task("return nn.functional.relu(x, inplace=True) * 2", "torch.rand(64, 64)"),
+        {},
+        ["return own(x.relu() * 2)"],
+        {"return own(x * 2)": "mixed signs"},
+    ),
+    "an empty output": (
+        task("return x * 2, (x > 1e3).nonzero()"),
+        {},
+        ["return own(x * 2), (x > 1e3).nonzero()"],
+        {"return own(x * 2), (x > 0).nonzero()[:1]": "shape [1, 2]"},
+    ),
+    "attention with dropout": (
+        task("return nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)", "torch.randn(1, 1, 16, 4)"),
+        {},
+        ["return own((x @ x.mT / 2).softmax(-1) @ x)"],
+        {},
+    ),
     "weights drawn in another way": (
         task("return self.fc(x)", init=LINEAR),
         {"init": f"torch.randn(3); {LINEAR}"},
@@ -141,3 +159,11 @@ def test_a_verdict_records_what_it_takes_to_trust_it(cpu):
     assert first.seeds.inputs != second.seeds.inputs != first.seeds.weights
     assert str(first.seeds.inputs) not in first.feedback
     assert type(first).model_validate_json(first.model_dump_json()) == first
+
+
+def test_a_config_object_reaches_the_submission(cpu):
+    config = "class Config:\n    factor = 3\ndef get_init_inputs(): return [Config()]"
+    configured = task("return x * self.factor", init="self.factor = config.factor", extra=config)
+    code = solution("return own(x * self.factor)", init="self.factor = config.factor")
+    source, code = (text.replace("__init__(self)", "__init__(self, config)") for text in (configured.source, code))
+    assert cpu.score(configured.model_copy(update={"source": source}), code).status == "correct"
