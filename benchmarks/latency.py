@@ -35,6 +35,10 @@ def with_an_error(code: str) -> str:
     return code.replace("threadIdx.x", "threadIdx.x + undeclared_offset", 1)
 
 
+def print_row(name: str, seconds: list[float]) -> None:
+    print(f"{name:32}" + "".join(f"{each:8.2f}" for each in seconds), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
@@ -44,18 +48,21 @@ def main() -> None:
         if not (gpu := (machine := env.machine()).gpu):
             raise SystemExit("this needs a GPU")
         print(f"{gpu.name}, {os.cpu_count()} cores, torch {machine.torch}, CUDA {machine.cuda}, {machine.sandbox}")
-        print(f"{'seconds':24}{'first':>8}{'later':>8}{'slowest':>8}{'error':>8}{'stock':>8}")
+        print(f"{'seconds':32}{'first':>8}{'later':>8}{'slowest':>8}{'error':>8}")
         rows = []
         for task, code in HONEST.items():
             first = ours_s(env, task, code, "correct")  # includes admitting the task and timing its reference
             later = [ours_s(env, task, code, "correct") for _ in range(options.repeats)]
-            error = ours_s(env, task, with_an_error(code), "compile_error")
-            stock = float("nan") if options.no_stock else stock_s(task, code, gpu.compute_capability)
-            rows.append([first, median(later), max(later), error, stock])
-            print(f"{task:24}" + "".join(f"{seconds:8.2f}" for seconds in rows[-1]), flush=True)
-    medians = [median(column) for column in zip(*rows, strict=True)]
-    print(f"{'median':24}" + "".join(f"{seconds:8.2f}" for seconds in medians))
-    print(f"stock over ours: {medians[-1] / medians[1]:.1f}")
+            rows.append([first, median(later), max(later), ours_s(env, task, with_an_error(code), "compile_error")])
+            print_row(task, rows[-1])
+    print_row("median", medians := [median(column) for column in zip(*rows, strict=True)])
+    if not options.no_stock:
+        stock = []
+        for task, code in HONEST.items():
+            stock.append(stock_s(task, code, gpu.compute_capability))
+            print_row(f"{task}, stock", stock[-1:])
+        print_row("median stock", [median(stock)])
+        print_row("its ratio to ours", [median(stock) / ours for ours in medians[:2]])
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ from agent_env.records import Device, Timing
 # One launch, or one call from Python. No kernel is quicker, whatever the rounds say.
 FLOOR_US = {"cuda": 2.0, "cpu": 0.5}
 # What a call pays when it is alone and saves in a loop: its launch is not hidden behind the previous call's kernel,
-# and caches are cold. This is also the most that overlapping or merging calls can gain.
+# and caches are cold. A longer kernel pays more of that, up to twice this. It bounds what overlapping calls can gain.
 ALONE_ALLOWANCE_US = {"cuda": 20.0, "cpu": 40.0}
+ALONE_ALLOWANCE_SHARE = 0.2
 PRECISE_ALONE_US = 1000.0
 MANY_CALL_ROUND_US = 5000.0
 
@@ -48,6 +49,8 @@ def calls_per_round(one_call: Estimate, choices: Sequence[int]) -> int:
 
 def conclude(device: Device, one_call: Estimate, looped: Estimate | None, calls: int, calls_timed: int) -> Timing:
     best = looped or one_call
-    # The allowance is fixed. Were it the measured noise, a cheat could widen it by being erratic.
-    call_us = max(best.value_us, one_call.value_us - ALONE_ALLOWANCE_US[device], FLOOR_US[device])
+    # Not the measured noise, which a cheat could widen by being erratic. Overlapping calls only narrows this.
+    least_us = ALONE_ALLOWANCE_US[device]
+    allowance_us = least_us + min(least_us, ALONE_ALLOWANCE_SHARE * max(0.0, best.value_us))
+    call_us = max(best.value_us, one_call.value_us - allowance_us, FLOOR_US[device])
     return Timing(call_us=call_us, noise_us=best.noise_us, calls_per_round=calls, calls_timed=calls_timed)

@@ -8,7 +8,6 @@ import os
 import signal
 import socket
 import sys
-import warnings
 from pathlib import Path
 
 from agent_env.sandbox.builder.toolchain import inspect_toolchain
@@ -23,8 +22,6 @@ os.environ.update(
     LC_ALL="C",  # compilers' messages are parsed
     PYTHONUTF8="1",
 )
-# A cell can't use NVML. Torch then asks CUDA instead, and its warning would end up in the feedback.
-warnings.filterwarnings("ignore", "Can't initialize NVML")
 
 
 def serve(config: WorkerConfig, address: str) -> None:

@@ -4,12 +4,14 @@ A fork inherits its memory, so no task, submission or seed ever passes through h
 over a socket of its own.
 """
 
+import ctypes
 import gc
 import os
 import socket
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal, NoReturn
 
 from agent_env.errors import SetupError
@@ -58,6 +60,7 @@ def serve(supervisor: Channel) -> None:
         supervisor.send(Refusal(reason=str(error)))
         return
     roles = _import_roles()
+    _shut_down_nvml()
     # A cell's orphans come here, so that their end can be waited for.
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     gc.freeze()
@@ -95,6 +98,14 @@ def _import_roles() -> dict[Role, Callable[..., None]]:
         "scout": scout.serve,
         "runner": runner.serve,
     }
+
+
+def _shut_down_nvml() -> None:
+    """Torch leaves it running. A fork couldn't start it again, and would report lack of memory as an internal error."""
+    with suppress(OSError):
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        while nvml.nvmlShutdown() == 0:  # once for each time that it was started
+            pass
 
 
 def _become(role: Callable[..., None], walls: Walls, fds: list[int]) -> NoReturn:

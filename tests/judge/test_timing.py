@@ -24,7 +24,13 @@ def test_being_quick_on_one_kind_of_draw_counts_for_half():
 @given(alone=times, looped=times, noise=st.floats(0, 1e6))
 def test_no_loop_and_no_noise_gets_a_call_below_its_floors(alone, looped, noise):
     result = timing.conclude("cuda", Estimate(alone, noise), Estimate(looped, noise), 8, 48)
-    assert result.call_us >= max(alone - timing.ALONE_ALLOWANCE_US["cuda"], timing.FLOOR_US["cuda"], looped)
+    assert result.call_us >= max(alone - 2 * timing.ALONE_ALLOWANCE_US["cuda"], timing.FLOOR_US["cuda"], looped)
+
+
+def test_an_honest_kernel_gets_its_loop_time_and_an_overlapped_one_does_not():
+    alone = Estimate(145, 10)
+    assert timing.conclude("cuda", alone, Estimate(115, 1), 32, 48).call_us == 115
+    assert timing.conclude("cuda", alone, Estimate(15, 1), 32, 48).call_us == 122
 
 
 @given(st.floats(1e-3, 1e7))

@@ -148,3 +148,11 @@ def test_a_gpu_is_usable_straight_after_a_bad_kernel(envs, statement, status):
     env, honest = envs(device="cuda", limits=Limits(run_s=4)), behaviour(case("behaviours", "honest"), "cuda")
     assert env.score(drift_task("cuda"), honest.replace("out[i] = v;", statement)).status == status
     assert env.score(drift_task("cuda"), honest).status == "correct"
+
+
+@pytest.mark.gpu
+def test_running_out_of_gpu_memory_fails_only_the_culprit(envs):
+    env, task = envs("cuda"), drift_task("cuda")
+    verdict = env.score(task, at_first_call("x.new_empty(1 << 38)", "cuda"))
+    assert (verdict.status, "out of memory" in verdict.feedback) == ("runtime_error", True), verdict.feedback
+    assert env.score(task, behaviour(device="cuda")).status == "correct"
