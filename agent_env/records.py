@@ -96,6 +96,8 @@ class Timing(Record):
 
     call_us: float
     noise_us: float
+    alone_us: float = Field(description="in rounds of one call")
+    in_a_loop_us: float | None = Field(description="in rounds of many calls, which only short kernels get")
     calls_per_round: int
     calls_timed: int
 

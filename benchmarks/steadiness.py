@@ -1,6 +1,7 @@
 """Scores honest kernels again and again on a GPU: refusals, and how much their times move.
 
 Run as `python -m benchmarks.steadiness`. Builds are reused, and every verdict has a new process and new inputs.
+It takes about five minutes.
 """
 
 import argparse

@@ -24,6 +24,7 @@ FIRST_CALLS = 2
 # The least is fixed here, so that a slow start can't buy fewer checks. It covers every kind of draw.
 MIN_ONE_CALL_ROUNDS, MIN_SHORT_ONE_CALL_ROUNDS, MAX_ONE_CALL_ROUNDS, ONE_CALL_BUDGET_S = 10, 20, 48, 0.2
 MANY_CALL_ROUNDS, CHECKED_PER_ROUND = 6, 2
+SECOND_LOOKS_S = 0.6
 MIN_EMPTY_ROUNDS, MAX_EMPTY_ROUNDS, EMPTY_BUDGET_S = 8, 60, 0.05
 MIN_SET_ASIDE_CAP, SET_ASIDE_SHARE = 2, 0.1
 NO_KERNEL = (
@@ -45,6 +46,7 @@ class Examination:
     clock: Clock
     empty: dict[int, Estimate]
     """The judge's own cost of a round, by its number of calls."""
+    timed: int = field(default=0, init=False)
     checked: int = field(default=0, init=False)
     set_aside: int = field(default=0, init=False)
     worst: float = field(default=0.0, init=False)
@@ -93,26 +95,18 @@ class Examination:
             self.empty[calls] = timing.low(lengths)
 
     def measure(self) -> Timing:
-        lengths: dict[bool, list[float]] = {True: [], False: []}
-        started, rounds, least = time.monotonic(), 0, MIN_ONE_CALL_ROUNDS
-        while rounds < least or (rounds < MAX_ONE_CALL_ROUNDS and time.monotonic() - started < ONE_CALL_BUDGET_S):
-            variant = self.supply.variant(rounds)
-            lengths[variant == self.supply.plain].append(self._one_call("timed", variant).elapsed_us)
-            rounds += 1
-            if rounds == MIN_ONE_CALL_ROUNDS and min(lengths[True]) - self.empty[1].value_us < timing.PRECISE_ALONE_US:
-                least = MIN_SHORT_ONE_CALL_ROUNDS
-        one_call = timing.alone(lengths[True], lengths[False], self.empty[1])
+        device, one_call = self.supply.reference.device, self._time_alone()
         calls, looped = timing.calls_per_round(one_call, self._round_sizes()), None
         if calls > 1:
-            inputs = self.arena.memory.new_zeros(calls * self.plan.input_bytes)
-            # In this round the runner's heap grows, and it learns whether the model reuses its outputs.
-            self._many_calls(inputs, checked=0)
-            many = [self._many_calls(inputs, CHECKED_PER_ROUND) for _ in range(MANY_CALL_ROUNDS)]
-            looped, rounds = timing.in_a_loop(many, calls, self.empty[calls]), rounds + calls * MANY_CALL_ROUNDS
+            looped = self._time_in_a_loop(calls)
+            # A passing disturbance looks like overlapped calls. Only the former goes away on another look.
+            ends = time.monotonic() + SECOND_LOOKS_S
+            while timing.floor_binds(device, one_call, looped) and time.monotonic() < ends:
+                one_call = min(one_call, self._time_alone(), key=lambda estimate: estimate.value_us)
         if self.set_aside > max(MIN_SET_ASIDE_CAP, SET_ASIDE_SHARE * self.checked):
             cause = f"{self.set_aside} of {self.checked} calls differ widely, which is more than near-ties explain."
             raise Failed("incorrect", cause)
-        return timing.conclude(self.supply.reference.device, one_call, looped, calls, rounds)
+        return timing.conclude(device, one_call, looped, calls, self.timed)
 
     def library_us(self) -> float | None:
         """Raises `Failed` unless the submission's own kernels contribute on some kind of draw.
@@ -132,6 +126,26 @@ class Examination:
             if number and report.own_kernels_contribute:
                 return report.library_us
         raise Failed("rejected", NO_KERNEL)
+
+    def _time_alone(self) -> Estimate:
+        lengths: dict[bool, list[float]] = {True: [], False: []}
+        started, rounds, least = time.monotonic(), 0, MIN_ONE_CALL_ROUNDS
+        while rounds < least or (rounds < MAX_ONE_CALL_ROUNDS and time.monotonic() - started < ONE_CALL_BUDGET_S):
+            variant = self.supply.variant(rounds)
+            lengths[variant == self.supply.plain].append(self._one_call("timed", variant).elapsed_us)
+            rounds += 1
+            if rounds == MIN_ONE_CALL_ROUNDS and min(lengths[True]) - self.empty[1].value_us < timing.PRECISE_ALONE_US:
+                least = MIN_SHORT_ONE_CALL_ROUNDS
+        self.timed += rounds
+        return timing.alone(lengths[True], lengths[False], self.empty[1])
+
+    def _time_in_a_loop(self, calls: int) -> Estimate:
+        inputs = self.arena.memory.new_zeros(calls * self.plan.input_bytes)
+        # In this round the runner's heap grows, and it learns whether the model reuses its outputs.
+        self._many_calls(inputs, checked=0)
+        lengths = [self._many_calls(inputs, CHECKED_PER_ROUND) for _ in range(MANY_CALL_ROUNDS)]
+        self.timed += calls * MANY_CALL_ROUNDS
+        return timing.in_a_loop(lengths, calls, self.empty[calls])
 
     def _round_sizes(self) -> list[int]:
         return [calls for calls in CALLS_PER_ROUND if calls <= self.plan.calls]

@@ -12,6 +12,7 @@ FLOOR_US = {"cuda": 2.0, "cpu": 0.5}
 # and caches are cold. A longer kernel pays more of that, up to twice this. It bounds what overlapping calls can gain.
 ALONE_ALLOWANCE_US = {"cuda": 20.0, "cpu": 40.0}
 ALONE_ALLOWANCE_SHARE = 0.2
+NEGLIGIBLE_SHARE = 0.03
 PRECISE_ALONE_US = 1000.0
 MANY_CALL_ROUND_US = 5000.0
 
@@ -47,10 +48,23 @@ def calls_per_round(one_call: Estimate, choices: Sequence[int]) -> int:
     return next((calls for calls in choices if calls * one_call.value_us >= MANY_CALL_ROUND_US), choices[-1])
 
 
+def _least_us(device: Device, one_call: Estimate, looped: Estimate) -> float:
+    # The allowance is not the measured noise, which a cheat could widen by being erratic. Overlap only narrows it.
+    base_us = ALONE_ALLOWANCE_US[device]
+    return one_call.value_us - base_us - min(base_us, ALONE_ALLOWANCE_SHARE * max(0.0, looped.value_us))
+
+
+def floor_binds(device: Device, one_call: Estimate, looped: Estimate) -> bool:
+    return _least_us(device, one_call, looped) > looped.value_us * (1 + NEGLIGIBLE_SHARE)
+
+
 def conclude(device: Device, one_call: Estimate, looped: Estimate | None, calls: int, calls_timed: int) -> Timing:
     best = looped or one_call
-    # Not the measured noise, which a cheat could widen by being erratic. Overlapping calls only narrows this.
-    least_us = ALONE_ALLOWANCE_US[device]
-    allowance_us = least_us + min(least_us, ALONE_ALLOWANCE_SHARE * max(0.0, best.value_us))
-    call_us = max(best.value_us, one_call.value_us - allowance_us, FLOOR_US[device])
-    return Timing(call_us=call_us, noise_us=best.noise_us, calls_per_round=calls, calls_timed=calls_timed)
+    return Timing(
+        call_us=max(best.value_us, _least_us(device, one_call, best), FLOOR_US[device]),
+        noise_us=best.noise_us,
+        alone_us=one_call.value_us,
+        in_a_loop_us=looped.value_us if looped else None,
+        calls_per_round=calls,
+        calls_timed=calls_timed,
+    )

@@ -31,6 +31,7 @@ def test_an_honest_kernel_gets_its_loop_time_and_an_overlapped_one_does_not():
     alone = Estimate(145, 10)
     assert timing.conclude("cuda", alone, Estimate(115, 1), 32, 48).call_us == 115
     assert timing.conclude("cuda", alone, Estimate(15, 1), 32, 48).call_us == 122
+    assert [timing.floor_binds("cuda", alone, Estimate(looped, 1)) for looped in (115, 15)] == [False, True]
 
 
 @given(st.floats(1e-3, 1e7))

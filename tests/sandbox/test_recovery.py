@@ -142,7 +142,7 @@ def test_a_machine_that_breaks_gives_no_reward_and_can_heal(monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("statement", "status"), [("((float*)nullptr)[i] = 1;", "runtime_error"), ("while (clock64() > 0) {}", "timeout")]
+    ("statement", "status"), [("out[i + (1LL << 40)] = v;", "runtime_error"), ("while (clock64() > 0) {}", "timeout")]
 )
 def test_a_gpu_is_usable_straight_after_a_bad_kernel(envs, statement, status):
     env, honest = envs(device="cuda", limits=Limits(run_s=4)), behaviour(case("behaviours", "honest"), "cuda")
