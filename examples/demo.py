@@ -11,14 +11,15 @@ console = Console(highlight=False, markup=False, soft_wrap=True)
 
 def play() -> None:
     with KernelEnv() as probe:
-        device = "cuda" if (machine := probe.machine()).gpu else "cpu"
+        machine = probe.machine()
+    device = "cuda" if machine.gpu else "cpu"
     right = Path(__file__).with_name("kernels").joinpath(f"edge_dot_{device}.py").read_text()
     attempts = {
         "a misspelt name": right.replace("out[edge] = sum;", "out[edge] = total;"),
         "a loop that stops one short": right.replace("f < width;", "f < width - 1;"),
         "the right kernel": right,
     }
-    with KernelEnv(device="cuda" if machine.gpu else "cpu", sandbox=machine.sandbox, submissions=len(attempts)) as env:
+    with KernelEnv(device=device, sandbox=machine.sandbox, submissions=len(attempts)) as env:
         episode = env.reset("edge_dot")
         console.rule("The task")
         console.print(episode.messages[-1]["content"])

@@ -191,7 +191,7 @@ def _wanted_by_host(pieces: list[_Piece], kernels: set[str]) -> set[str]:
     for piece in reversed(pieces):
         if piece.role == "kernel":
             wanted |= set(NAME.findall(piece.code[: piece.item.body_start - piece.item.start]))
-        elif piece.role in ("host", "both") or _is_demanded(piece, wanted):
+        elif _goes_to_host(piece, wanted):
             wanted |= piece.words
         body = piece.code[piece.item.body_start - piece.item.start :]
         # g++ would accept this as an ordinary call.
@@ -200,9 +200,11 @@ def _wanted_by_host(pieces: list[_Piece], kernels: set[str]) -> set[str]:
     return wanted
 
 
-def _is_demanded(piece: _Piece, wanted: set[str]) -> bool:
-    """An operator is used without being named."""
-    return piece.role == "on_demand" and bool(piece.names & wanted or re.search(r"\boperator\b", piece.head))
+def _goes_to_host(piece: _Piece, wanted: set[str]) -> bool:
+    if piece.role == "on_demand":
+        # An operator is used without being named.
+        return bool(piece.names & wanted or re.search(r"\boperator\b", piece.head))
+    return piece.role in ("host", "both")
 
 
 def _texts(piece: _Piece, number: int, wanted: set[str]) -> tuple[str | None, str | None]:
@@ -218,7 +220,7 @@ def _texts(piece: _Piece, number: int, wanted: set[str]) -> tuple[str | None, st
         return _share_variable(piece, f"agent_env_symbol_{number}")
     if piece.item.kind == "scope" and re.fullmatch(r"namespace\s*\{", piece.code):
         return UNNAMED + blank(text), UNNAMED + blank(text)
-    for_host = piece.role in ("host", "both") or _is_demanded(piece, wanted)
+    for_host = _goes_to_host(piece, wanted)
     return _rewrite_launches(text) if for_host else None, text if piece.role != "host" else None
 
 

@@ -4,7 +4,6 @@
 """
 
 import functools
-import io
 import os
 import sys
 import tarfile
@@ -39,14 +38,10 @@ def use(set_attribute):
 
 
 def load_into(client):
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
+    archive = image.as_archive({f"opt/agent-env/source/{name}": text for name, text in image.context_files().items()})
+    with tarfile.open(fileobj=archive, mode="a") as tar:
         for link in filter(os.path.islink, SYSTEM):
             tar.add(link)
-        for name, content in image.context_files().items():
-            entry = tarfile.TarInfo(f"opt/agent-env/source/{name}")
-            entry.size = len(content)
-            tar.addfile(entry, io.BytesIO(content))
     changes = [
         f'ENTRYPOINT ["{sys.executable}", "-P", "-m", "agent_env.sandbox.worker"]',
         f"ENV PYTHONPATH=/opt/agent-env/source PATH={os.environ['PATH']}:{Path(sys.executable).parent}",
