@@ -1,6 +1,10 @@
 """The options and exit codes that commands share."""
 
+import functools
+import inspect
 import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import Annotated, Any
 
@@ -46,12 +50,41 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON documen
 RUN_TIMEOUT_S = Limits().run_s
 
 
-def open_env(device: DeviceName | None, sandbox: SandboxName | None, run_timeout: float) -> KernelEnv:
-    try:
-        limits = Limits(run_s=run_timeout)
-    except ValidationError:
-        raise InputError(f"--run-timeout must be above 0, and is {run_timeout:g}") from None
-    return KernelEnv(device=device.value if device else None, sandbox=sandbox.value if sandbox else None, limits=limits)
+@dataclass(frozen=True)
+class Scoring:
+    """The options of every command that scores."""
+
+    device: DeviceOption = None
+    sandbox: SandboxOption = None
+    run_timeout: RunTimeoutOption = RUN_TIMEOUT_S
+
+    def open_env(self, **episode_rules: Any) -> KernelEnv:
+        try:
+            limits = Limits(run_s=self.run_timeout)
+        except ValidationError:
+            raise InputError(f"--run-timeout must be above 0, and is {self.run_timeout:g}") from None
+        return KernelEnv(
+            device=self.device.value if self.device else None,
+            sandbox=self.sandbox.value if self.sandbox else None,
+            limits=limits,
+            **episode_rules,
+        )
+
+
+def takes_scoring_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options, so this spreads the parameter `scoring` into one for each field."""
+    shared = inspect.signature(Scoring).parameters
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "scoring"]
+
+    @functools.wraps(command)
+    def spread(**given: Any) -> None:
+        scoring = Scoring(**{name: given.pop(name) for name in shared})
+        command(scoring=scoring, **given)
+
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
+    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return spread
 
 
 def exit_code(status: Status) -> Exit:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Literal
 
 import typer
@@ -27,15 +28,14 @@ class Check(Record):
     detail: str
 
 
+@common.takes_scoring_options
 def doctor(
-    device: common.DeviceOption = None,
-    sandbox: common.SandboxOption = None,
-    run_timeout: common.RunTimeoutOption = common.RUN_TIMEOUT_S,
+    scoring: common.Scoring,
     as_json: common.JsonOption = False,
 ) -> None:
     """Check the GPU, compilers, sandbox and cache, say how to mend each, and score a known-good kernel."""
     checks = []
-    for check in _checks(device, sandbox, run_timeout):
+    for check in _checks(scoring):
         checks.append(check)
         if not as_json:
             typer.echo(f"{typer.style(f'{check.result:4}', fg=COLOURS[check.result])}  {check.name:12}  {check.detail}")
@@ -44,14 +44,15 @@ def doctor(
     raise typer.Exit(common.Exit.MACHINE if any(check.result == "FAIL" for check in checks) else common.Exit.OK)
 
 
-def _checks(device: common.DeviceName | None, sandbox: common.SandboxName | None, run_s: float) -> Iterator[Check]:
+def _checks(scoring: common.Scoring) -> Iterator[Check]:
+    device, sandbox = scoring.device, scoring.sandbox
     yield (docker := _docker(required=sandbox == "docker"))
     sandbox = sandbox or common.SandboxName("docker" if docker.result == "ok" else "local")
     on_host = [] if sandbox == "docker" else [_cache(), *_missing_compiler()]
     yield from on_host
     if any(check.result == "FAIL" for check in (docker, *on_host)):
         return
-    with common.open_env(device, sandbox, run_s) as env:
+    with replace(scoring, sandbox=sandbox).open_env() as env:
         try:
             machine = env.machine()
         except SetupError as error:

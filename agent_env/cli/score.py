@@ -9,12 +9,11 @@ from agent_env.cli import common
 from agent_env.tasks.catalog import load_task, read_source
 
 
+@common.takes_scoring_options
 def score(
+    scoring: common.Scoring,
     task: common.TaskArgument,
     file: Annotated[Path, typer.Argument(help="A Python file that defines ModelNew.", readable=False)],
-    device: common.DeviceOption = None,
-    sandbox: common.SandboxOption = None,
-    run_timeout: common.RunTimeoutOption = common.RUN_TIMEOUT_S,
     as_json: common.JsonOption = False,
 ) -> None:
     """Score one submission.
@@ -23,7 +22,7 @@ def score(
     if the task is unfit.
     """
     loaded, code = load_task(task), read_source(file)
-    with common.open_env(device, sandbox, run_timeout) as env:
+    with scoring.open_env() as env:
         verdict = env.score(loaded, code)
     if as_json:
         common.print_json(verdict.model_dump(mode="json"))

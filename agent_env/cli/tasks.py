@@ -38,17 +38,16 @@ def show(task: common.TaskArgument, as_json: common.JsonOption = False) -> None:
 
 
 @app.command()
+@common.takes_scoring_options
 def validate(
+    scoring: common.Scoring,
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help=f"{FOLDER_HELP} One file will do too.")] = None,
-    device: common.DeviceOption = None,
-    sandbox: common.SandboxOption = None,
-    run_timeout: common.RunTimeoutOption = common.RUN_TIMEOUT_S,
     as_json: common.JsonOption = False,
 ) -> None:
     """Check that tasks are fit to be scored, and say why one is not. Exits with 4 if any is unfit."""
     tasks = [load_task(folder)] if folder and folder.is_file() else list_tasks(folder)
     verdicts = []
-    with common.open_env(device, sandbox, run_timeout) as env:
+    with scoring.open_env() as env:
         for task in tasks:
             verdicts.append(verdict := env.validate(task))
             reason = " ".join(verdict.cause.split())
