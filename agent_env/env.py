@@ -20,11 +20,15 @@ TaskName = Task | str | os.PathLike[str]
 DEFAULT_SUBMISSIONS = 4
 
 
-class _Settings(Record):
+class Settings(Record):
     device: Device | None
     sandbox: Sandbox | None
     limits: Limits
     rules: EpisodeRules
+
+    def for_a_run(self) -> dict[str, Any]:
+        """What shapes an episode or a verdict, and so must not change when a run is resumed."""
+        return self.model_dump(mode="json", exclude={"sandbox"})
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class KernelEnv:
             rules = EpisodeRules(
                 submissions=submissions, pay=pay, free_compile_errors=free_compile_errors, one_shot=one_shot
             )
-            self.__setstate__(_Settings(device=device, sandbox=sandbox, limits=limits or Limits(), rules=rules))
+            self.__setstate__(Settings(device=device, sandbox=sandbox, limits=limits or Limits(), rules=rules))
         except ValidationError as error:
             raise InputError.from_validation(error) from None
 
@@ -118,7 +122,7 @@ class KernelEnv:
     def __getstate__(self) -> Any:
         return self._settings
 
-    def __setstate__(self, settings: _Settings) -> None:
+    def __setstate__(self, settings: Settings) -> None:
         self._settings, self._lock = settings, threading.Lock()
         self._running = None
 
@@ -129,3 +133,12 @@ class KernelEnv:
                 # Twice the capacity, so that a worker's next submission is already waiting there.
                 self._running = _Running(scorer, ThreadPoolExecutor(2 * scorer.capacity), os.getpid())
             return self._running
+
+
+def settings_of(env: KernelEnv) -> Settings:
+    return env._settings
+
+
+def capacity_of(env: KernelEnv) -> int:
+    """How many submissions at once keep its scorer busy."""
+    return 2 * env._start().scorer.capacity

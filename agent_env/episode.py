@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from agent_env.records import Device, EpisodeRules, Limits, Record, Status, Task, Verdict
+from agent_env.reward import episode_reward
 from agent_env.scorer import Scorer
 from agent_env.tools.prompt import describe_machine, prompt_messages
 from agent_env.tools.schemas import BadCall, SubmitKernel, parse_call, tool_schemas
@@ -58,11 +59,7 @@ class Episode:
     @property
     def reward(self) -> float | None:
         """What the episode earns if it ends now. None if any submission went unmeasured: mask it, never pay it 0."""
-        rewards = [submission.verdict.reward for submission in self.submissions]
-        measured = [reward for reward in rewards if reward is not None]
-        if len(measured) < len(rewards):
-            return None
-        return max(measured if self._rules.pay == "best" else measured[-1:], default=0.0)
+        return episode_reward([submission.verdict.reward for submission in self.submissions], self._rules.pay)
 
     def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Step:
         """Run a tool. `arguments` may be the JSON text that the model wrote. A bad call is answered, not raised."""

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from agent_env.cli import doctor, sandbox, score, tasks
+from agent_env.cli import doctor, export, report, rescore, rollout, sandbox, score, tasks
 from agent_env.cli.common import Exit, print_json
 from agent_env.errors import AgentEnvError, InputError
 
@@ -16,6 +16,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(score.score)
+app.command()(rollout.rollout)
+app.command()(rescore.rescore)
+app.command()(report.report)
+app.command()(export.export)
 app.add_typer(tasks.app, name="tasks")
 app.command()(doctor.doctor)
 app.add_typer(sandbox.app, name="sandbox")

@@ -1,0 +1,5 @@
+"""`agent-env export`."""
+
+
+def export() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`agent-env report`."""
+
+
+def report() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`agent-env rescore`."""
+
+
+def rescore() -> None:
+    raise NotImplementedError

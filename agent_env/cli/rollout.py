@@ -1,0 +1,5 @@
+"""`agent-env rollout`."""
+
+
+def rollout() -> None:
+    raise NotImplementedError

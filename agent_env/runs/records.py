@@ -1,0 +1,68 @@
+"""What a run folder holds. Measurements only: rewards are derived, so a new formula needs no GPU."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from agent_env.records import Record, Verdict
+
+Repair = Literal["none", "unique", "ambiguous"]
+Outcome = Literal["measured", "unmeasured", "skipped"]
+
+
+class Manifest(Record):
+    """`run.json`."""
+
+    format: Literal[1] = 1
+    kind: str = Field(description="the command that wrote it")
+    created: str
+    version: str
+    config: dict[str, Any] = Field(description="all that shapes the episodes, and never a key")
+
+
+class StoredSubmission(Record):
+    kernel_code: str = Field(description="as it was scored")
+    verdict: Verdict | None = Field(default=None, description="None if there was no task to score it on")
+    message: int | None = Field(default=None, description="the index of the assistant's message that holds it")
+    call_id: str | None = None
+    draft: bool = Field(default=False, description="taken from the text, and never submitted")
+    repair: Repair = "none"
+    original_code: str | None = Field(default=None, description="before the repair, if there was one")
+
+
+class Turn(Record):
+    """One reply of the model."""
+
+    message: int
+    finish_reason: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    generation_s: float | None = None
+    prompt_token_ids: tuple[int, ...] | None = None
+    token_ids: tuple[int, ...] | None = None
+    logprobs: tuple[float, ...] | None = None
+    malformed_calls: tuple[str, ...] = Field(default=(), description="arguments as written, where `messages` has {}")
+    calls_in_text: int = Field(default=0, description="tool calls that the server left unparsed")
+
+
+class StoredEpisode(Record):
+    id: str
+    group_id: str = Field(description="shared by the episodes of one task and prompt")
+    task_id: str | None = None
+    task_sha256: str | None = None
+    model: str | None = None
+    messages: tuple[dict[str, Any], ...] = Field(default=(), description="as Chat Completions has them")
+    tools: tuple[dict[str, Any], ...] = ()
+    turns: tuple[Turn, ...] = ()
+    submissions: tuple[StoredSubmission, ...] = ()
+    pay: Literal["best", "last"] = "best"
+    stop_reason: str
+    detail: str = ""
+    outcome: Outcome = Field(
+        description="`unmeasured` is our failure, which resuming redoes. `skipped` is an input with nothing to score."
+    )
+    source: str | None = Field(default=None, description="the transcript's file")
+    source_line: int | None = None
+    source_format: str | None = None
+    matched_by: str | None = Field(default=None, description="how the task was found, for a transcript")
+    match_evidence: str = ""

@@ -1,0 +1,37 @@
+import pytest
+
+from agent_env import InputError
+from agent_env.runs.rewards import FORMULAS, find_formula, stored_episode_reward
+from tests.runs.samples import episode, verdict
+
+
+def earned(formula, *verdicts, **fields):
+    return stored_episode_reward(episode("e", *verdicts, **fields), find_formula(formula))
+
+
+def harsh(verdict):
+    return verdict.speedup or -1
+
+
+def test_the_named_formulas():
+    assert earned("kevin", verdict(speedup=5)) == pytest.approx(5.3)
+    assert earned("dr_kernel", verdict(speedup=5, library_share=0.2)) == pytest.approx(0.5 + 1.5 + 0.4)
+    assert earned("dr_kernel", verdict(speedup=2)) == pytest.approx(1.5)
+    assert [earned(name, verdict("incorrect")) for name in FORMULAS] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("formula", [*FORMULAS, f"{__name__}:harsh"])
+def test_no_formula_pays_for_what_was_not_measured(formula):
+    assert earned(formula, verdict(), verdict("infra_error")) is None
+    assert earned(formula, verdict(), outcome="unmeasured") is None
+
+
+def test_best_last_and_none():
+    both = verdict(speedup=4), verdict("timeout")
+    assert [earned(harsh, *both), earned(harsh, *both, pay="last"), earned(harsh)] == [4, -1, 0]
+
+
+@pytest.mark.parametrize("formula", ["kelvin", "nowhere:f", "math:pi", lambda _: float("nan")])
+def test_a_wrong_formula_is_an_input_error(formula):
+    with pytest.raises(InputError, match="reward"):
+        earned(formula, verdict())
