@@ -9,6 +9,9 @@ from agent_env.reward import default_reward
 
 Device = Literal["cpu", "cuda"]
 Sandbox = Literal["docker", "local", "none"]
+Baseline = Literal["eager", "compile", "best"]
+BaselineMode = Literal["eager", "compile"]
+Reuse = Literal["all", "builds", "none"]
 Phase = Literal["task", "import", "build", "run"]
 Status = Literal[
     "correct",
@@ -139,9 +142,12 @@ class Verdict(Record):
     builds: tuple[Build, ...] = ()
     kernel: Timing | None = None
     baseline: Timing | None = None
+    baseline_mode: BaselineMode | None = Field(default=None, description="how the reference ran for `baseline`")
     accuracy: Accuracy | None = None
     library_share: float | None = Field(default=None, description="of a call's time, by the runner's own account")
     seeds: Seeds | None = None
+    cached: bool = Field(default=False, description="measured for an earlier request")
+    queue_s: float = Field(default=0.0, description="the part of `total_s` spent waiting for a turn")
     total_s: float = 0.0
 
     @computed_field  # type: ignore[prop-decorator]
