@@ -1,0 +1,1 @@
+"""Datasets from run folders."""

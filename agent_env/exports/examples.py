@@ -1,0 +1,94 @@
+"""A submission as a training example: what the model had seen, and the turn that it then wrote."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any
+
+from agent_env.exports.messages import SUBMIT, arguments_of, calls_alone, renumbered, tool_call
+from agent_env.exports.rows import Message
+from agent_env.exports.sources import OUR_TOOLS, Source
+from agent_env.records import Device, EpisodeRules, Limits, Task
+from agent_env.runs.records import StoredSubmission
+from agent_env.tools.prompt import prompt_messages
+
+USUAL_BUDGET = 3
+CUT_MARK = re.compile(r"\[ ?omitted [\d,]+ characters ?\]")
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: list[Message]
+    turn: Message
+    tools: list[dict[str, Any]]
+    rebuilt: bool
+
+
+def example_of(source: Source, number: int, *, as_first_turn: bool = False) -> Example:
+    """The turn holds the code that was scored and no other call, since only that code earned the reward."""
+    submission = source.episode.submissions[number]
+    opening = list(takewhile(lambda message: message["role"] != "assistant", source.messages))
+    at = len(opening) if submission.message is None else submission.message
+    written = source.messages[len(opening) : at]
+    history = [_mended(source, index) for index in range(len(opening), at)]
+    tools, by_call, rebuilt = source.tools, source.offers_submit or not submission.draft, history != written
+
+    if not any(message["role"] == "user" and message["content"] for message in opening):
+        assert source.task and submission.verdict
+        budget = max(USUAL_BUDGET, len(source.episode.submissions))
+        opening = _our_prompt(source.task, submission.verdict.device, budget)
+        tools, by_call, rebuilt = OUR_TOOLS, True, True
+
+    turn = None if submission.message is None else _as_written(source.messages[at], submission, by_call)
+    # The prose of a later turn speaks of attempts that the opening doesn't hold.
+    if not turn or (as_first_turn and history):
+        turn, rebuilt = _code_alone(submission.kernel_code, by_call), True
+    *prompt, turn = renumbered([*opening, *([] if as_first_turn else history), turn])
+    return Example(prompt, turn, tools, rebuilt)
+
+
+def _as_written(message: Message, submission: StoredSubmission, by_call: bool) -> Message | None:
+    """None where the text is unfit to imitate: it lost its indentation, was cut, or doesn't hand the code in."""
+    if submission.repair != "none" or _was_cut(message):
+        return None
+    if not by_call:
+        holds_code = submission.kernel_code.strip() in message["content"]
+        return message if holds_code and "tool_calls" not in message else None
+    call = next((call for call in message.get("tool_calls", ()) if _code_in(call) == submission.kernel_code), None)
+    return message | {"tool_calls": [call]} if call else None
+
+
+def _mended(source: Source, index: int) -> Message:
+    """An earlier turn, with the code that was scored in place of any that was repaired."""
+    message = source.messages[index]
+    repaired = {s.original_code: s.kernel_code for s in source.episode.submissions if s.original_code is not None}
+    if not any(_code_in(call) in repaired for call in message.get("tool_calls", ()) if repaired):
+        return calls_alone(message) if _was_cut(message) else message
+    calls = [
+        tool_call(call["id"], SUBMIT, {"kernel_code": repaired[code]}) if (code := _code_in(call)) in repaired else call
+        for call in message["tool_calls"]
+    ]
+    return calls_alone(message) | {"tool_calls": calls}
+
+
+def _code_alone(code: str, by_call: bool) -> Message:
+    if by_call:
+        return {"role": "assistant", "content": "", "tool_calls": [tool_call(None, SUBMIT, {"kernel_code": code})]}
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return {"role": "assistant", "content": f"{fence}python\n{code.rstrip()}\n{fence}"}
+
+
+def _code_in(call: dict[str, Any]) -> str:
+    code = (arguments_of(call) or {}).get("kernel_code")
+    return code if isinstance(code, str) else ""
+
+
+def _was_cut(message: Message) -> bool:
+    return any(CUT_MARK.search(message.get(key, "")) for key in ("content", "reasoning_content"))
+
+
+@lru_cache(maxsize=256)
+def _our_prompt(task: Task, device: Device, budget: int) -> list[Message]:
+    rules = EpisodeRules(submissions=budget, pay="best", free_compile_errors=False, one_shot=False)
+    return [dict(message) for message in prompt_messages(task, device, rules, Limits())]

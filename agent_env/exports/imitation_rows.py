@@ -1,0 +1,71 @@
+"""The formats `sft` and `kto`, in which one submission makes one row."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from agent_env.exports.examples import Example, example_of
+from agent_env.exports.messages import SUBMIT, arguments_of, in_dialect
+from agent_env.exports.options import Options
+from agent_env.exports.rows import KtoRow, SftRow
+from agent_env.exports.selection import REASONS, against_training, not_good
+from agent_env.exports.sources import Source, tools_text
+from agent_env.exports.spool import Spool
+
+
+def add_sft(sources: Iterable[Source], options: Options, spool: Spool) -> None:
+    """An episode up to its best submission."""
+    for source in sources:
+        reasons = [_against_sft(source, number, options) for number in range(len(source.rewards))]
+        if all(reasons):
+            # REASONS are in the order of the checks, so this names the submission that came nearest.
+            spool.drop(max(filter(None, reasons), key=list(REASONS).index), source.name())
+            continue
+        merits = {number: source.rewards[number] or 0.0 for number, reason in enumerate(reasons) if not reason}
+        best = max(merits, key=merits.__getitem__)
+        example = example_of(source, best)
+        if _teaches_a_bad_call(example):
+            spool.drop("malformed_call", source.name())
+        elif example.rebuilt and not options.rebuilt:
+            spool.drop("rebuilt", source.name())
+        else:
+            messages = in_dialect([*example.prompt, example.turn], options)
+            row = SftRow(**_cells(source, best, example), messages=messages)
+            spool.add(row, source.name(), identity=source.identity(best) if options.dedup else None, merit=merits[best])
+
+
+def add_kto(sources: Iterable[Source], options: Options, spool: Spool) -> None:
+    for source in sources:
+        for number in range(len(source.rewards)):
+            if reason := against_training(source, number, options):
+                spool.drop(reason, source.name(number))
+            elif (example := example_of(source, number)).rebuilt and not options.rebuilt:
+                spool.drop("rebuilt", source.name(number))
+            else:
+                row = KtoRow(
+                    **_cells(source, number, example),
+                    prompt=in_dialect(example.prompt, options),
+                    completion=in_dialect([example.turn], options),
+                    label=not not_good(source, number, options),
+                )
+                spool.add(row, source.name(number), identity=source.identity(number) if options.dedup else None)
+
+
+def _against_sft(source: Source, number: int, options: Options) -> str | None:
+    if reason := against_training(source, number, options) or not_good(source, number, options):
+        return reason
+    # Earlier turns are trained on too.
+    guessed = any(earlier.repair == "ambiguous" for earlier in source.episode.submissions[:number])
+    return "ambiguous_repair" if guessed and not options.ambiguous_repairs else None
+
+
+def _teaches_a_bad_call(example: Example) -> bool:
+    calls = [call for message in example.prompt for call in message.get("tool_calls", ())]
+    return any(
+        (arguments := arguments_of(call)) is None or (call["function"]["name"] == SUBMIT and not arguments)
+        for call in calls
+    )
+
+
+def _cells(source: Source, number: int, example: Example) -> dict[str, Any]:
+    own = {"submission": number, "rebuilt": example.rebuilt, "tools": tools_text(example.tools)}
+    return source.setting(number) | source.origin() | source.result(number) | own

@@ -1,0 +1,55 @@
+"""What an export holds, what it left out, and why. Written beside it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from agent_env.exports.options import Options
+from agent_env.exports.rows import EXPORT_VERSION
+from agent_env.records import Record
+
+
+class Dropped(Record):
+    count: int
+    why: str
+    examples: tuple[str, ...] = Field(description="the first few, as run/episode#submission")
+
+
+class Target(Record):
+    device: str
+    hardware: str
+    baseline_mode: str
+    rows: int
+
+
+class Lengths(Record):
+    p50: int
+    p95: int
+    max: int
+
+
+class RunRead(Record):
+    name: str
+    kind: str
+    created: str
+    version: str
+    episodes: int
+
+
+class ExportManifest(Record):
+    export_format: str
+    export_version: int = EXPORT_VERSION
+    file: str
+    sha256: str
+    created: str
+    version: str = Field(description="of agent-env")
+    runs: tuple[RunRead, ...]
+    options: Options
+    rows: int
+    tasks: int
+    counted_in: Literal["submissions", "episodes"] = Field(description="the unit of `dropped`")
+    dropped: dict[str, Dropped]
+    targets: tuple[Target, ...] = Field(description="of the rows that were timed; two can't be compared")
+    labels: dict[str, int] | None = Field(description="the balance of a kto export")
+    characters: Lengths | None = Field(description="of a row's conversation")
+    largest_row_bytes: int = Field(description="as a line of JSON")

@@ -1,0 +1,149 @@
+"""The format `dpo`: two turns that answer the same context, one of them measurably better."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from agent_env.exports.examples import example_of
+from agent_env.exports.messages import arguments_of, calls_alone, in_dialect
+from agent_env.exports.options import Options
+from agent_env.exports.rows import DpoRow, Message, Side
+from agent_env.exports.selection import against_training, below_the_bar
+from agent_env.exports.sources import Source, digest, tools_text
+from agent_env.exports.spool import Spool
+from agent_env.records import Record, Timing
+
+# On disk, since one task's submissions can be most of a run.
+SCHEMA = """
+CREATE TABLE contenders (id INTEGER PRIMARY KEY, context TEXT, baseline TEXT, identity TEXT, reward REAL, record TEXT);
+CREATE UNIQUE INDEX contenders_once ON contenders (context, identity);
+CREATE INDEX contenders_by_reward ON contenders (context, baseline, reward, id);
+"""
+# A kernel that failed was timed against nothing, and is worse against any baseline.
+PLACE_FAILURES = """
+UPDATE contenders SET baseline = (SELECT max(baseline) FROM contenders AS peer WHERE peer.context = contenders.context)
+WHERE baseline IS NULL
+"""
+CONTESTS = "SELECT context, baseline, count(*) FROM contenders GROUP BY context, baseline ORDER BY min(id)"
+RANKED = """
+SELECT record FROM contenders WHERE context = ? AND baseline IS ? ORDER BY reward {0}, id {0} LIMIT ? OFFSET ?
+"""
+
+
+class Contender(Record):
+    name: str
+    code_digest: str
+    setting: dict[str, Any]
+    side: Side
+    prompt: list[Message]
+    turn: Message
+    tools: str
+    kernel: Timing | None
+    baseline: Timing | None
+
+
+def add_dpo(sources: Iterable[Source], options: Options, spool: Spool) -> None:
+    spool.database.executescript(SCHEMA)
+    for source in sources:
+        for number in range(len(source.rewards)):
+            if reason := against_training(source, number, options) or _enter(source, number, options, spool):
+                spool.drop(reason, source.name(number))
+    spool.database.execute(PLACE_FAILURES)
+    for chosen, rejected in _best_with_worst(spool):
+        if reason := _against_pair(chosen, rejected, options):
+            spool.drop(reason, chosen.name, rejected.name)
+        else:
+            identity = digest(chosen.setting, chosen.code_digest, rejected.code_digest) if options.dedup else None
+            margin = (chosen.side.reward or 0.0) - (rejected.side.reward or 0.0)
+            spool.add(_row(chosen, rejected, options), chosen.name, rejected.name, identity=identity, merit=margin)
+
+
+def _enter(source: Source, number: int, options: Options, spool: Spool) -> str | None:
+    """Gives the reason if the submission can't contend."""
+    example = example_of(source, number, as_first_turn=options.across_turns)
+    if example.rebuilt and not options.rebuilt:
+        return "rebuilt"
+    verdict = source.episode.submissions[number].verdict
+    assert verdict
+    contender = Contender(
+        name=source.name(number),
+        code_digest=source.code_digest(number),
+        setting=source.setting(number),
+        side=Side(**source.origin() | source.result(number), submission=number, rebuilt=example.rebuilt),
+        prompt=example.prompt,
+        turn=example.turn,
+        tools=tools_text(example.tools),
+        kernel=verdict.kernel,
+        baseline=verdict.baseline,
+    )
+    setting = dict(contender.setting)
+    baseline = setting.pop("baseline_mode")
+    context = digest(setting, contender.tools, [_what_it_tells(message) for message in example.prompt])
+    entered = spool.database.execute(
+        "INSERT OR IGNORE INTO contenders VALUES (NULL, ?, ?, ?, ?, ?)",
+        (
+            context,
+            baseline,
+            source.identity(number) if options.dedup else None,
+            contender.side.reward,
+            json.dumps(contender, default=vars),
+        ),
+    )
+    return None if entered.rowcount else "duplicate"
+
+
+def _what_it_tells(message: Message) -> object:
+    """Two samples that both ask for the GPU's specs know the same afterwards, in whatever words they asked."""
+    if calls := message.get("tool_calls"):
+        return [(call["function"]["name"], arguments_of(call)) for call in calls]
+    return message["role"], message["content"]
+
+
+def _best_with_worst(spool: Spool) -> Iterator[tuple[Contender, Contender]]:
+    """Then the second best with the second worst, and so on. Each is used once, so no lucky kernel dominates."""
+
+    def ranked(contest: list[str], order: str, count: int, skip: int = 0) -> Iterator[Contender]:
+        for (record,) in spool.database.execute(RANKED.format(order), (*contest, count, skip)):
+            yield Contender.model_validate(json.loads(record))
+
+    for *contest, count in spool.database.execute(CONTESTS):
+        yield from zip(ranked(contest, "DESC", count // 2), ranked(contest, "ASC", count // 2), strict=True)
+        for middle in ranked(contest, "ASC", count % 2, skip=count // 2):
+            spool.drop("no_partner", middle.name)
+
+
+def _against_pair(chosen: Contender, rejected: Contender, options: Options) -> str | None:
+    if chosen.code_digest == rejected.code_digest:
+        return "within_noise"
+    if chosen.side.reward == rejected.side.reward:
+        return "equal_rewards"
+    if chosen.side.speedup and rejected.side.speedup and not _apart(chosen, rejected, options.min_gap):
+        return "within_noise"
+    return below_the_bar(chosen.side.speedup, chosen.side.reward, options)
+
+
+def _apart(one: Contender, other: Contender, min_gap: float) -> bool:
+    """Each worker times the baseline anew, so the kernels' own times must differ as the speedups do."""
+    assert one.kernel and other.kernel and one.baseline and other.baseline and one.side.speedup and other.side.speedup
+    timings = [one.kernel, other.kernel, *([] if one.baseline == other.baseline else [one.baseline, other.baseline])]
+    least = math.log1p(max(min_gap, sum(timing.noise_us / timing.call_us for timing in timings)))
+    gaps = math.log(one.side.speedup / other.side.speedup), math.log(other.kernel.call_us / one.kernel.call_us)
+    return min(gaps) > least or max(gaps) < -least
+
+
+def _row(chosen: Contender, rejected: Contender, options: Options) -> DpoRow:
+    # Neither side's earlier prose may stand in the prompt of both.
+    prompt = [
+        mine if mine == theirs else calls_alone(mine)
+        for mine, theirs in zip(chosen.prompt, rejected.prompt, strict=True)
+    ]
+    return DpoRow(
+        **chosen.setting,
+        tools=chosen.tools,
+        prompt=in_dialect(prompt, options),
+        chosen=in_dialect([chosen.turn], options),
+        rejected=in_dialect([rejected.turn], options),
+        chosen_info=chosen.side,
+        rejected_info=rejected.side,
+    )

@@ -1,0 +1,114 @@
+"""The format `reward`: what happened, as it was written, with what it earned."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from agent_env.exports.messages import in_dialect
+from agent_env.exports.options import Options
+from agent_env.exports.rows import EpisodeRow, SubmissionCell, SubmissionRow, TurnCell
+from agent_env.exports.selection import against_submission, below_the_bar
+from agent_env.exports.sources import Source, digest, tools_text
+from agent_env.exports.spool import Spool
+from agent_env.reward import OWN_FAULT, episode_reward
+from agent_env.runs.records import Turn
+
+# JSON has no infinity. This is what OpenAI and vLLM write for a token with no chance.
+LEAST_LOGPROB = -9999.0
+
+
+def add_submissions(sources: Iterable[Source], options: Options, spool: Spool) -> None:
+    for source in sources:
+        for number, reward in enumerate(source.rewards):
+            speedup = source.result(number)["speedup"]
+            if reason := against_submission(source, number, options) or below_the_bar(speedup, reward, options):
+                spool.drop(reason, source.name(number))
+            else:
+                # An unmeasured copy must not stand in for a measured one.
+                identity = digest(source.identity(number), reward is None) if options.dedup else None
+                spool.add(_submission_row(source, number, options), source.name(number), identity=identity)
+
+
+def add_episodes(sources: Iterable[Source], options: Options, spool: Spool) -> None:
+    for source in sources:
+        speedup, reward = source.result(source.paid)["speedup"], source.episode_reward
+        if reason := against_submission(source, source.paid, options) or below_the_bar(speedup, reward, options):
+            spool.drop(reason, source.name())
+        else:
+            codes = [source.identity(number) for number in range(len(source.rewards)) if options.dedup]
+            identity = digest(codes, reward is None) if codes else None
+            spool.add(_episode_row(source, options), source.name(), identity=identity)
+
+
+def _submission_row(source: Source, number: int, options: Options) -> SubmissionRow:
+    submission = source.episode.submissions[number]
+    verdict = submission.verdict
+    kernel, baseline, machine = (verdict.kernel, verdict.baseline, verdict.machine) if verdict else (None, None, None)
+    judged = verdict and (verdict.status == "correct" or verdict.status in OWN_FAULT)
+    end = None if submission.message is None else submission.message + 1
+    return SubmissionRow(
+        **source.setting(number) | source.origin() | source.result(number),
+        submission=number,
+        correct=verdict.status == "correct" if verdict and judged else None,
+        episode_reward=source.episode_reward,
+        stop_reason=source.episode.stop_reason,
+        feedback=verdict.feedback if verdict else None,
+        kernel_us=kernel.call_us if kernel else None,
+        kernel_noise_us=kernel.noise_us if kernel else None,
+        baseline_us=baseline.call_us if baseline else None,
+        baseline_noise_us=baseline.noise_us if baseline else None,
+        library_share=verdict.library_share if verdict else None,
+        sandbox=machine.sandbox if machine else None,
+        scorer_version=source.run.manifest.version,
+        original_code=submission.original_code,
+        task_source=source.task.source if source.task else None,
+        messages=in_dialect(source.messages[:end], options),
+        tools=tools_text(source.tools),
+    )
+
+
+def _episode_row(source: Source, options: Options) -> EpisodeRow:
+    episode = source.episode
+    result: dict[str, Any] = source.result(source.paid) | {"reward": source.episode_reward}
+    return EpisodeRow(
+        **source.setting(source.paid) | source.origin() | result,
+        outcome=episode.outcome,
+        stop_reason=episode.stop_reason,
+        pay=episode.pay,
+        scorer_version=source.run.manifest.version,
+        task_source=source.task.source if source.task else None,
+        messages=in_dialect(source.messages, options),
+        tools=tools_text(source.tools),
+        turns=list(_turns(source)),
+        submissions=[
+            SubmissionCell(**source.result(number), message=submission.message)
+            for number, submission in enumerate(episode.submissions)
+        ],
+    )
+
+
+def _turns(source: Source) -> Iterator[TurnCell]:
+    episode, previous = source.episode, None
+    stored = {turn.message: turn for turn in episode.turns}
+    for index in (index for index, message in enumerate(source.messages) if message["role"] == "assistant"):
+        turn = stored.get(index) or Turn(message=index)
+        rewards = [reward for reward, s in zip(source.rewards, episode.submissions, strict=True) if s.message == index]
+        yield TurnCell(
+            message=index,
+            submissions=len(rewards),
+            reward=episode_reward(rewards, episode.pay) if rewards or episode.outcome != "skipped" else None,
+            finish_reason=turn.finish_reason,
+            prompt_token_ids=list(turn.prompt_token_ids) if turn.prompt_token_ids else None,
+            token_ids=list(turn.token_ids) if turn.token_ids else None,
+            logprobs=[each if math.isfinite(each) else LEAST_LOGPROB for each in turn.logprobs or ()] or None,
+            extends_previous=_extends(turn, previous),
+        )
+        previous = turn
+
+
+def _extends(turn: Turn, previous: Turn | None) -> bool | None:
+    """A template that drops earlier reasoning breaks the chain, and such turns can't be trained as one sequence."""
+    if not (previous and previous.prompt_token_ids and previous.token_ids and turn.prompt_token_ids):
+        return None
+    before = previous.prompt_token_ids + previous.token_ids
+    return turn.prompt_token_ids[: len(before)] == before

@@ -1,0 +1,128 @@
+"""The columns of every export. A stored format: within a version, columns are only ever added.
+
+No column holds a verdict's seeds. A worker keeps a task's weights for as long as it lives, so a model trained on their
+seed could know them.
+"""
+
+from typing import Any, Final
+
+from agent_env.records import Record
+
+EXPORT_VERSION: Final = 1
+Message = dict[str, Any]
+
+
+class Row(Record):
+    export_format: str
+    export_version: int = EXPORT_VERSION
+    task_id: str | None
+    task_sha256: str | None
+    device: str | None
+    hardware: str | None
+    baseline_mode: str | None
+    reward_formula: str
+    # As text, which TRL decodes: Arrow would merge the tools' parameters into one shape.
+    tools: str
+
+
+class Origin(Record):
+    run: str
+    episode_id: str
+    group_id: str
+    model: str | None
+    source: str | None
+    source_path: str | None
+    source_line: int | None
+    matched_by: str | None
+    inferred_task: bool
+
+
+class Result(Record):
+    kernel_code: str | None
+    status: str | None
+    speedup: float | None
+    reward: float | None
+    draft: bool
+    repair: str
+
+
+class SubmissionRow(Result, Origin, Row):
+    export_format: str = "reward"
+    submission: int
+    correct: bool | None
+    episode_reward: float | None
+    stop_reason: str
+    feedback: str | None
+    kernel_us: float | None
+    kernel_noise_us: float | None
+    baseline_us: float | None
+    baseline_noise_us: float | None
+    library_share: float | None
+    sandbox: str | None
+    scorer_version: str
+    original_code: str | None
+    task_source: str | None
+    messages: list[Message]
+
+
+class SubmissionCell(Result):
+    message: int | None
+
+
+class TurnCell(Record):
+    message: int
+    submissions: int
+    reward: float | None
+    finish_reason: str | None
+    prompt_token_ids: list[int] | None
+    token_ids: list[int] | None
+    logprobs: list[float] | None
+    extends_previous: bool | None
+
+
+class EpisodeRow(Result, Origin, Row):
+    export_format: str = "reward_episode"
+    outcome: str
+    stop_reason: str
+    pay: str
+    scorer_version: str
+    task_source: str | None
+    messages: list[Message]
+    turns: list[TurnCell]
+    submissions: list[SubmissionCell]
+
+
+class TrainingRow(Result, Origin, Row):
+    submission: int
+    rebuilt: bool
+
+
+class SftRow(TrainingRow):
+    export_format: str = "sft"
+    messages: list[Message]
+
+
+class KtoRow(TrainingRow):
+    export_format: str = "kto"
+    prompt: list[Message]
+    completion: list[Message]
+    label: bool
+
+
+class Side(Result, Origin):
+    submission: int
+    rebuilt: bool
+
+
+class DpoRow(Row):
+    export_format: str = "dpo"
+    prompt: list[Message]
+    chosen: list[Message]
+    rejected: list[Message]
+    chosen_info: Side
+    rejected_info: Side
+
+
+ROWS: dict[str, type[Row]] = {
+    row.model_fields["export_format"].default: row for row in (SubmissionRow, EpisodeRow, SftRow, KtoRow, DpoRow)
+}

@@ -1,0 +1,78 @@
+"""Why an episode or a submission is left out. Each function gives a reason, or None to keep it."""
+
+from fnmatch import fnmatchcase
+
+from agent_env.exports.options import Options
+from agent_env.exports.sources import INFERRED, Source
+from agent_env.runs.records import StoredEpisode
+
+REASONS = {
+    "other_task": "its task was not asked for",
+    "other_model": "its model was not asked for",
+    "inferred_task": "its task was inferred",
+    "no_submission": "an episode with no code",
+    "other_status": "its status was not asked for",
+    "draft": "never submitted (--drafts keeps these)",
+    "ambiguous_repair": "its indentation is a guess (--ambiguous-repairs keeps these)",
+    "no_task": "no task was found for it",
+    "unmeasured": "its reward is null",
+    "not_correct": "not correct",
+    "below_min_speedup": "below --min-speedup",
+    "below_min_reward": "below --min-reward",
+    "malformed_call": "it would teach a tool call that failed to parse",
+    "rebuilt": "its prompt or turn had to be rebuilt",
+    "duplicate": "the same code as an earlier one (--no-dedup keeps these)",
+    "no_partner": "nothing is left to pair it with in its context (see --across-turns)",
+    "equal_rewards": "both sides earn the same",
+    "within_noise": "the gap is within the timing noise or --min-gap",
+    "over_max_per_task": "over --max-per-task",
+}
+
+
+def against_episode(episode: StoredEpisode, options: Options) -> str | None:
+    """Every format passes through here first, so this is the place for any choice of tasks, such as a split."""
+    if not _matches(episode.task_id, options.tasks):
+        return "other_task"
+    if not _matches(episode.model, options.models):
+        return "other_model"
+    if episode.matched_by in INFERRED and not options.inferred_tasks:
+        return "inferred_task"
+    return None
+
+
+def against_submission(source: Source, number: int | None, options: Options) -> str | None:
+    result = source.result(number)
+    if options.statuses and result["status"] not in options.statuses:
+        return "other_status"
+    if result["draft"] and not options.drafts:
+        return "draft"
+    if result["repair"] == "ambiguous" and not options.ambiguous_repairs:
+        return "ambiguous_repair"
+    return None
+
+
+def against_training(source: Source, number: int, options: Options) -> str | None:
+    if reason := against_submission(source, number, options):
+        return reason
+    if not source.task or not source.episode.submissions[number].verdict:
+        return "no_task"
+    return "unmeasured" if source.rewards[number] is None else None
+
+
+def below_the_bar(speedup: float | None, reward: float | None, options: Options) -> str | None:
+    if options.min_speedup is not None and (speedup is None or speedup < options.min_speedup):
+        return "below_min_speedup"
+    if options.min_reward is not None and (reward is None or reward < options.min_reward):
+        return "below_min_reward"
+    return None
+
+
+def not_good(source: Source, number: int, options: Options) -> str | None:
+    result = source.result(number)
+    if result["status"] != "correct":
+        return "not_correct"
+    return below_the_bar(result["speedup"], result["reward"], options)
+
+
+def _matches(name: str | None, patterns: tuple[str, ...]) -> bool:
+    return not patterns or (name is not None and any(name == p or fnmatchcase(name, p) for p in patterns))

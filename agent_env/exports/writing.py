@@ -1,0 +1,150 @@
+"""`export_run`: from run folders to a file and its manifest."""
+
+import hashlib
+import json
+import os
+import sqlite3
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from agent_env.errors import InputError
+from agent_env.exports.imitation_rows import add_kto, add_sft
+from agent_env.exports.json_lines import write_json_lines
+from agent_env.exports.manifest import ExportManifest, RunRead
+from agent_env.exports.options import Format, Options
+from agent_env.exports.preference_rows import add_dpo
+from agent_env.exports.reward_rows import add_episodes, add_submissions
+from agent_env.exports.rows import ROWS
+from agent_env.exports.selection import against_episode
+from agent_env.exports.sources import Source
+from agent_env.exports.spool import Spool
+from agent_env.runs.folder import Run
+from agent_env.runs.rewards import Formula, find_formula
+from agent_env.version import VERSION
+
+PathLike = str | os.PathLike[str]
+ADD_ROWS: dict[str, Callable[[Iterable[Source], Options, Spool], None]] = {
+    "reward": add_submissions,
+    "reward_episode": add_episodes,
+    "sft": add_sft,
+    "dpo": add_dpo,
+    "kto": add_kto,
+}
+BY_EPISODE = ("reward_episode", "sft")
+
+
+def export_run(
+    runs: PathLike | Iterable[PathLike],
+    out: PathLike,
+    format: Format = "reward",
+    *,
+    reward: str | Formula = "default",
+    **options: Any,
+) -> ExportManifest:
+    """Write a dataset from one run folder or several, and its manifest beside it. `out` ends in .jsonl or .parquet.
+
+    `reward` is a formula's name, `module:function`, or a function of a verdict. `options` are in docs/exports.md.
+    """
+    formula, out = find_formula(reward), Path(out)
+    name = reward if isinstance(reward, str) else getattr(reward, "__name__", type(reward).__name__)
+    chosen = Options.choose(format, reward=name, **options)
+    parquet = is_parquet(out)
+    # Through a link, so that it stays one.
+    places = [Path(os.path.realpath(file)) for file in (out, manifest_path(out))]
+    with ExitStack() as held:
+        opened = {name: held.enter_context(Run(folder)) for name, folder in _named(runs).items()}
+        try:
+            if taken := [place for place in places if place.exists() and not place.is_file()]:
+                raise InputError(f"can't write {taken[0]}: it is there already, and is not a file")
+            places[0].parent.mkdir(parents=True, exist_ok=True)
+            # Beside the file: the last step is then a rename, and /tmp may be held in memory.
+            scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix=".export-", dir=places[0].parent)))
+            spool = held.enter_context(closing(Spool(scratch / "spool")))
+            manifest = _write(opened, formula, chosen, spool, scratch / "rows", parquet, out.name)
+            (scratch / "manifest").write_text(json.dumps(manifest.model_dump(), indent=2) + "\n", encoding="utf-8")
+            (scratch / "rows").replace(places[0])
+            (scratch / "manifest").replace(places[1])
+        except OSError as error:
+            raise InputError(f"can't write {out}: {error.strerror or error}") from error
+        except sqlite3.OperationalError as error:
+            raise InputError(f"can't write {out}: {error}") from error
+    return manifest
+
+
+def manifest_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.manifest.json")
+
+
+def _write(
+    runs: dict[str, Run], formula: Formula, options: Options, spool: Spool, file: Path, parquet: bool, name: str
+) -> ExportManifest:
+    kind = "reward_episode" if options.per == "episode" else options.format
+    read: Counter[str] = Counter()
+
+    def sources() -> Iterator[Source]:
+        for run_name, run in runs.items():
+            for episode in run.episodes():
+                read[run_name] += 1
+                source = Source(run, run_name, episode, formula, options.reward)
+                if reason := against_episode(episode, options):
+                    each = [] if kind in BY_EPISODE else [source.name(n) for n in range(len(episode.submissions))]
+                    spool.drop(reason, *each or [source.name()])
+                elif not episode.submissions and kind != "reward_episode":
+                    spool.drop("no_submission", source.name())
+                else:
+                    yield source
+
+    ADD_ROWS[kind](sources(), options, spool)
+    if options.max_per_task:
+        spool.cap(options.max_per_task)
+    if parquet:
+        from agent_env.exports.parquet import write_parquet
+
+        write_parquet(spool, ROWS[kind], file)
+    else:
+        write_json_lines(spool, file)
+    with file.open("rb") as stream:
+        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+        os.fsync(stream.fileno())
+    return ExportManifest(
+        export_format=kind,
+        file=name,
+        sha256=sha256,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        version=VERSION,
+        runs=tuple(
+            RunRead(name=run_name, episodes=read[run_name], **run.manifest.model_dump(exclude={"format", "config"}))
+            for run_name, run in runs.items()
+        ),
+        options=options,
+        rows=len(spool),
+        tasks=spool.tasks(),
+        counted_in="episodes" if kind in BY_EPISODE else "submissions",
+        dropped=spool.dropped(),
+        targets=tuple(spool.targets()),
+        labels=spool.labels() if kind == "kto" else None,
+        characters=spool.lengths(),
+        largest_row_bytes=spool.largest_row_bytes,
+    )
+
+
+def _named(runs: PathLike | Iterable[PathLike]) -> dict[str, Path]:
+    """By their folders' names, with as much of the path as tells them apart."""
+    folders = [Path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    places = {os.path.realpath(folder): folder for folder in folders}
+    if not places:
+        raise InputError("name at least one run folder")
+    parent = os.path.commonpath([os.path.dirname(place) for place in places])
+    unique = len({os.path.basename(place) for place in places}) == len(places)
+    return {os.path.basename(p) if unique else os.path.relpath(p, parent): folder for p, folder in places.items()}
+
+
+def is_parquet(file: Path) -> bool:
+    if file.suffix.lower() not in (".jsonl", ".parquet"):
+        raise InputError(f"{file} must end in .jsonl or .parquet")
+    return file.suffix.lower() == ".parquet"
