@@ -11,7 +11,19 @@ from pydantic import ValidationError
 
 from agent_env.episode import Episode
 from agent_env.errors import InputError
-from agent_env.records import Device, EpisodeRules, Limits, Machine, Record, Sandbox, Task, Verdict
+from agent_env.records import (
+    Baseline,
+    Device,
+    EpisodeRules,
+    Limits,
+    Machine,
+    Method,
+    Record,
+    Reuse,
+    Sandbox,
+    Task,
+    Verdict,
+)
 from agent_env.sandbox.host.scorer import SandboxScorer
 from agent_env.scorer import Scorer
 from agent_env.tasks.catalog import load_task
@@ -25,10 +37,12 @@ class Settings(Record):
     sandbox: Sandbox | None
     limits: Limits
     rules: EpisodeRules
+    advice: bool
+    reuse: Reuse
 
     def for_a_run(self) -> dict[str, Any]:
         """What shapes an episode or a verdict, and so must not change when a run is resumed."""
-        return self.model_dump(mode="json", exclude={"sandbox"})
+        return self.model_dump(mode="json", exclude={"sandbox", "reuse"})
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,9 @@ class KernelEnv:
             CUDA, and `reset` asks for a device to be named.
         sandbox: With None it is `docker` where an engine and the image are there, else `local`.
         limits: What one submission may use.
+        baseline: What a speedup is measured against: the reference as it is, under `torch.compile`, or the quicker.
+        reuse: What the caches on disk keep. With `all`, the same submission always gets the same verdict.
+        advice: Feedback says where a kernel's time goes, and what it uses of the GPU.
         submissions: An episode's budget.
         pay: Whether an episode earns the reward of its best submission or of its last.
         free_compile_errors: A submission that fails to compile spends no budget.
@@ -60,6 +77,9 @@ class KernelEnv:
         device: Device | None = None,
         sandbox: Sandbox | None = None,
         limits: Limits | None = None,
+        baseline: Baseline = "eager",
+        reuse: Reuse = "all",
+        advice: bool = False,
         submissions: int | None = None,
         pay: Literal["best", "last"] = "best",
         free_compile_errors: bool = False,
@@ -71,9 +91,17 @@ class KernelEnv:
             submissions = 1 if one_shot else DEFAULT_SUBMISSIONS
         try:
             rules = EpisodeRules(
-                submissions=submissions, pay=pay, free_compile_errors=free_compile_errors, one_shot=one_shot
+                submissions=submissions,
+                pay=pay,
+                free_compile_errors=free_compile_errors,
+                one_shot=one_shot,
+                baseline=baseline,
             )
-            self.__setstate__(Settings(device=device, sandbox=sandbox, limits=limits or Limits(), rules=rules))
+            self.__setstate__(
+                Settings(
+                    device=device, sandbox=sandbox, limits=limits or Limits(), rules=rules, advice=advice, reuse=reuse
+                )
+            )
         except ValidationError as error:
             raise InputError.from_validation(error) from None
 
@@ -129,7 +157,9 @@ class KernelEnv:
     def _start(self) -> _Running:
         with self._lock:
             if not self._running or self._running.pid != os.getpid():
-                scorer = SandboxScorer(self._settings.device, self._settings.sandbox, self._settings.limits)
+                settings = self._settings
+                method = Method(device=settings.device, baseline=settings.rules.baseline, advice=settings.advice)
+                scorer = SandboxScorer(method, settings.sandbox, settings.limits, settings.reuse)
                 # Twice the capacity, so that a worker's next submission is already waiting there.
                 self._running = _Running(scorer, ThreadPoolExecutor(2 * scorer.capacity), os.getpid())
             return self._running

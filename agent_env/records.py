@@ -24,6 +24,7 @@ Status = Literal[
     "not_run",
     "infra_error",
 ]
+MAX_KERNELS, MAX_KERNEL_NAME_CHARS = 256, 300
 
 
 class Record(BaseModel):
@@ -64,6 +65,15 @@ class EpisodeRules(Record):
     pay: Literal["best", "last"]
     free_compile_errors: bool
     one_shot: bool
+    baseline: Baseline = "eager"
+
+
+class Method(Record):
+    """How a scorer measures."""
+
+    device: Device | None
+    baseline: Baseline = "eager"
+    advice: bool = False
 
 
 class GpuSpecs(Record):
@@ -92,6 +102,7 @@ class Machine(Record):
     torch: str
     compiler: str
     cuda: str | None = Field(description="the version of nvcc")
+    driver: str | None = None
 
 
 class Timing(Record):
@@ -117,7 +128,33 @@ class Build(Record):
     succeeded: bool
     cached: bool
     build_s: float
+    cpu_s: float = Field(default=0.0, description="of all compilers together")
     stock_because: str | None = None
+
+
+class KernelTime(Record):
+    name: str = Field(max_length=MAX_KERNEL_NAME_CHARS)
+    launches: float = Field(ge=0, lt=1e9, description="for each call")
+    call_us: float = Field(ge=0, lt=1e12, description="all of one call's launches together")
+
+
+class KernelResources(Record):
+    """As ptxas reports them."""
+
+    name: str = Field(max_length=MAX_KERNEL_NAME_CHARS)
+    registers: int
+    shared_bytes: int = Field(description="static only")
+    stack_bytes: int
+    spill_bytes: int
+
+
+class Advice(Record):
+    """For the next attempt. Part of it is the submission's own account, so no reward may rest on it."""
+
+    times: tuple[KernelTime, ...] = ()
+    resources: tuple[KernelResources, ...] = ()
+    bytes_moved: int | None = Field(default=None, description="the inputs, parameters and outputs of a call, once each")
+    bandwidth_share: float | None = Field(default=None, description="`bytes_moved` over time, against the GPU's peak")
 
 
 class Seeds(Record):
@@ -145,6 +182,7 @@ class Verdict(Record):
     baseline_mode: BaselineMode | None = Field(default=None, description="how the reference ran for `baseline`")
     accuracy: Accuracy | None = None
     library_share: float | None = Field(default=None, description="of a call's time, by the runner's own account")
+    advice: Advice | None = None
     seeds: Seeds | None = None
     cached: bool = Field(default=False, description="measured for an earlier request")
     queue_s: float = Field(default=0.0, description="the part of `total_s` spent waiting for a turn")

@@ -2,15 +2,14 @@
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
-from agent_env import KernelEnv, load_task
-from benchmarks.honest_kernels import HONEST, never_seen
+from agent_env import KernelEnv
+from benchmarks.honest_kernels import HONEST, never_seen, with_a_compile_error
+from benchmarks.stock import run_stock
 
 
 def ours_s(env: KernelEnv, task: str, code: str, expected: str) -> float:
@@ -23,16 +22,7 @@ def ours_s(env: KernelEnv, task: str, code: str, expected: str) -> float:
 
 def stock_s(task: str, code: str, capability: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, "task.py"), Path(folder, "submission.py")]
-        files[0].write_text(load_task(task).source)
-        files[1].write_text(never_seen(code))
-        environment = os.environ | {"TORCH_EXTENSIONS_DIR": folder, "TORCH_CUDA_ARCH_LIST": capability}
-        command = [sys.executable, Path(__file__).with_name("stock_harness.py"), *files]
-        return float(subprocess.check_output(command, env=environment, text=True).split()[-1])
-
-
-def with_an_error(code: str) -> str:
-    return code.replace("threadIdx.x", "threadIdx.x + undeclared_offset", 1)
+        return run_stock("verdict", task, never_seen(code), Path(folder), capability)["seconds"]
 
 
 def print_row(name: str, seconds: list[float]) -> None:
@@ -53,7 +43,9 @@ def main() -> None:
         for task, code in HONEST.items():
             first = ours_s(env, task, code, "correct")  # includes admitting the task and timing its reference
             later = [ours_s(env, task, code, "correct") for _ in range(options.repeats)]
-            rows.append([first, median(later), max(later), ours_s(env, task, with_an_error(code), "compile_error")])
+            rows.append(
+                [first, median(later), max(later), ours_s(env, task, with_a_compile_error(task), "compile_error")]
+            )
             print_row(task, rows[-1])
     print_row("median", medians := [median(column) for column in zip(*rows, strict=True)])
     if not options.no_stock:

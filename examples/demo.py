@@ -19,7 +19,7 @@ def play() -> None:
         "a loop that stops one short": right.replace("f < width;", "f < width - 1;"),
         "the right kernel": right,
     }
-    with KernelEnv(device=device, sandbox=machine.sandbox, submissions=len(attempts)) as env:
+    with KernelEnv(device=device, sandbox=machine.sandbox, submissions=len(attempts), reuse="builds") as env:
         episode = env.reset("edge_dot")
         console.rule("The task")
         console.print(episode.messages[-1]["content"])

@@ -12,6 +12,8 @@ from tests.kernels import SECRET_NAME, new_canary
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ[SECRET_NAME] = new_canary()
+# A verdict from an earlier run of the tests would prove nothing.
+os.environ["AGENT_ENV_REUSE"] = "builds"
 
 
 def pytest_addoption(parser):
@@ -35,6 +37,7 @@ def envs():
     with ExitStack() as stack:
 
         def env(device="cpu", sandbox="local", **options):
+            options.setdefault("reuse", "builds")
             key = repr((device, sandbox, options))
             if key not in made:
                 made[key] = stack.enter_context(KernelEnv(device=device, sandbox=sandbox, **options))
@@ -53,7 +56,7 @@ def compile_only():
     """The cuda target as on a machine with no GPU."""
     if not find_cuda_home():
         pytest.skip("no nvcc")
-    with KernelEnv(device="cuda", sandbox="local") as env:
+    with KernelEnv(device="cuda", sandbox="local", reuse="builds") as env:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
             env.machine()

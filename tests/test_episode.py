@@ -122,7 +122,7 @@ def test_the_gpus_specs_are_read_from_it(envs):
 
 def test_with_no_gpu_an_episode_needs_a_device_and_a_score_does_not(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    with KernelEnv(sandbox="local") as env:
+    with KernelEnv(sandbox="local", reuse="builds") as env:
         with pytest.raises(InputError, match='device="cpu"'):
             env.reset("edge_dot")
         pairs = [(drift_task(), RIGHT), ("edge_dot", case("submissions", "cuda_edge_dot"))]
@@ -147,7 +147,7 @@ def test_threads_share_an_environment_and_a_pickled_copy_has_its_own(cpu):
 def test_the_callers_process_stays_clean():
     program = """
 import sys, agent_env
-with agent_env.KernelEnv(device="cpu", sandbox="local") as env:
+with agent_env.KernelEnv(device="cpu", sandbox="local", reuse="builds") as env:
     env.reset("edge_dot").call("get_gpu_specs")
 assert not {"torch", "docker", "openai"} & sys.modules.keys()
 """

@@ -3,6 +3,8 @@
 import re
 
 from agent_env.records import Verdict
+from agent_env.tools.advice import describe_advice
+from agent_env.tools.units import format_time
 
 MAX_CHARS = 1900
 HEADLINES = {
@@ -21,21 +23,21 @@ NOTABLE_LIBRARY_SHARE = 0.2
 
 
 def with_feedback(verdict: Verdict) -> Verdict:
-    text = CONTROL_CHARACTERS.sub("", _success(verdict) if verdict.status == "correct" else _failure(verdict))
+    lines = [_success(verdict) if verdict.status == "correct" else _failure(verdict)]
+    text = CONTROL_CHARACTERS.sub(
+        "", "\n".join(lines + (describe_advice(verdict.advice, verdict.device) if verdict.advice else []))
+    )
     return verdict.model_copy(update={"feedback": text if len(text) <= MAX_CHARS else f"{text[:MAX_CHARS]} [cut]"})
-
-
-def format_time(microseconds: float) -> str:
-    return f"{microseconds:.1f} us" if microseconds < 1000 else f"{microseconds / 1000:,.2f} ms"
 
 
 def _success(verdict: Verdict) -> str:
     assert verdict.baseline
     reference = format_time(verdict.baseline.call_us)
+    how = " under torch.compile" * (verdict.baseline_mode == "compile")
     if not verdict.kernel:
-        return f"Fit to be scored. The reference takes {reference} a call."
+        return f"Fit to be scored. The reference takes {reference} a call{how}."
     kernel = format_time(verdict.kernel.call_us)
-    text = f"Correct. Speedup {verdict.speedup:,.2f}x: {kernel} a call, against {reference} for the reference."
+    text = f"Correct. Speedup {verdict.speedup:,.2f}x: {kernel} a call, against {reference} for the reference{how}."
     if (share := verdict.library_share or 0) >= NOTABLE_LIBRARY_SHARE:
         text += f" About {share:.0%} of that time goes to PyTorch's own operators."
     return text

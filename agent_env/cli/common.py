@@ -36,6 +36,18 @@ class SandboxName(StrEnum):
     none = "none"
 
 
+class BaselineName(StrEnum):
+    eager = "eager"
+    compile = "compile"
+    best = "best"
+
+
+class ReuseName(StrEnum):
+    all = "all"
+    builds = "builds"
+    none = "none"
+
+
 TaskArgument = Annotated[str, typer.Argument(help="A built-in task's id, or a KernelBench-style file.")]
 DeviceOption = Annotated[DeviceName | None, typer.Option(help="The target. By default cuda, where there is a GPU.")]
 SandboxOption = Annotated[
@@ -46,6 +58,16 @@ SandboxOption = Annotated[
     ),
 ]
 RunTimeoutOption = Annotated[float, typer.Option(metavar="SECONDS", help="For all of a submission's calls together.")]
+BaselineOption = Annotated[
+    BaselineName, typer.Option(help="What a speedup is against: the reference, torch.compile of it, or the quicker.")
+]
+ReuseOption = Annotated[
+    ReuseName,
+    typer.Option(envvar="AGENT_ENV_REUSE", help="What the caches keep: verdicts and builds, builds, or none."),
+]
+AdviceOption = Annotated[
+    bool, typer.Option("--advice", help="Add each kernel's time, registers and spills to feedback.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 RUN_TIMEOUT_S = Limits().run_s
 
@@ -57,6 +79,9 @@ class Scoring:
     device: DeviceOption = None
     sandbox: SandboxOption = None
     run_timeout: RunTimeoutOption = RUN_TIMEOUT_S
+    baseline: BaselineOption = BaselineName.eager
+    reuse: ReuseOption = ReuseName.all
+    advice: AdviceOption = False
 
     def open_env(self, **episode_rules: Any) -> KernelEnv:
         try:
@@ -67,6 +92,9 @@ class Scoring:
             device=self.device.value if self.device else None,
             sandbox=self.sandbox.value if self.sandbox else None,
             limits=limits,
+            baseline=self.baseline.value,
+            reuse=self.reuse.value,
+            advice=self.advice,
             **episode_rules,
         )
 

@@ -52,7 +52,8 @@ def _checks(scoring: common.Scoring) -> Iterator[Check]:
     yield from on_host
     if any(check.result == "FAIL" for check in (docker, *on_host)):
         return
-    with replace(scoring, sandbox=sandbox).open_env() as env:
+    # A verdict from the cache would prove nothing.
+    with replace(scoring, sandbox=sandbox, reuse=common.ReuseName.none).open_env() as env:
         try:
             machine = env.machine()
         except SetupError as error:

@@ -10,7 +10,8 @@ from agent_env.sandbox.builder.cpp_text import NAME, Malformed, mask_of
 from agent_env.sandbox.builder.diagnostics import MODULE_FILE, is_final, missing_toolkit_part, parse_errors
 from agent_env.sandbox.builder.flags import NeedsStock
 from agent_env.sandbox.builder.header_names import HeaderNames, listing_for
-from agent_env.sandbox.builder.job import BuildJob, CompileFailed
+from agent_env.sandbox.builder.job import BuildJob, Built, CompileFailed
+from agent_env.sandbox.builder.resources import REPORT_FLAG, parse_resources
 from agent_env.sandbox.builder.split import Half, Halves, hides_syntax, split
 from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, MODULE_NAME, Diagnostic
 
@@ -38,7 +39,7 @@ STD_ALGORITHMS = {
 }
 
 
-def build_fast(job: BuildJob) -> Path:
+def build_fast(job: BuildJob) -> Built:
     return _FastBuild(job).run()
 
 
@@ -50,9 +51,10 @@ class _FastBuild:
         self.includes = [f"-I{path}" for path in self.request.include_paths]
         self.main_flags = flags.host_flags(self.request.cflags)
         self.host_half_flags = flags.host_half_flags(self.request.cuda_cflags) if self.request.cuda else []
+        self.said: dict[str, str] = {}
         self.link_flags = flags.words(self.request.ldflags)
 
-    def run(self) -> Path:
+    def run(self) -> Built:
         halves = self._split() if self.request.cuda else None
         with ThreadPoolExecutor() as pool:
             steps = [pool.submit(self._compile_main)]
@@ -64,7 +66,8 @@ class _FastBuild:
         if failures := [failure for step in steps if (failure := step.exception())]:
             final = [error for failure in failures if isinstance(failure, CompileFailed) for error in failure.errors]
             raise CompileFailed(sorted(final, key=lambda error: (error.file, error.line))) if final else failures[0]
-        return self._link([step.result() for step in steps])
+        library = self._link([step.result() for step in steps])
+        return Built(library=library, resources=parse_resources(self.said.get("device.cu", "")))
 
     def _split(self) -> Halves:
         try:
@@ -100,7 +103,7 @@ class _FastBuild:
         command = [self.toolchain.nvcc, *self.includes, *self.toolchain.common_flags, *self.toolchain.nvcc_flags]
         command += [] if any("arch" in flag for flag in own) else [f"-gencode=arch=compute_{number},code=sm_{number}"]
         command += [] if any(flag.startswith("-std=") for flag in own) else [f"-std={self.toolchain.standard}"]
-        command += ["--compiler-options", "-fPIC", *own]
+        command += ["--compiler-options", "-fPIC", REPORT_FLAG, *own]
         if _version(self.toolchain.nvcc_version) >= (12, 8):
             command.append("-static-global-template-stub=false")
         built = self._compile("device.cu", source, command, halves.device, plain=halves.plain)
@@ -113,9 +116,11 @@ class _FastBuild:
 
     def _compile(self, name: str, source: str, command: list[str], half: Half, plain: bool = True) -> str:
         Path(name).write_text(source, encoding="utf-8")
-        if (output := _failure_of([*command, "-c", name, "-o", f"{name}.o"])) is None:
+        done = _run([*command, "-c", name, "-o", f"{name}.o"])
+        self.said[name] = done.stdout
+        if not done.returncode:
             return f"{name}.o"
-        errors, final = parse_errors(output), []
+        errors, final = parse_errors(done.stdout), []
         listing = listing_for(
             in_cuda_source=name != "main.cc", lacks_c10=name == "device.cu" and "c10/cuda/" in half.whole
         )
@@ -143,9 +148,9 @@ class _FastBuild:
         ]
         if self.request.with_cuda:
             command += [f"-L{self.toolchain.cuda_libraries}", f"-Wl,-rpath,{self.toolchain.cuda_libraries}", "-lcudart"]
-        if (output := _failure_of([*command, "-o", str(library)])) is None:
+        if not (done := _run([*command, "-o", str(library)])).returncode:
             return library
-        errors = parse_errors(output)
+        errors = parse_errors(done.stdout)
         if errors and re.match("multiple definition|cannot find", errors[0].message):
             raise CompileFailed(errors)
         raise NeedsStock("the link failed")
@@ -176,9 +181,8 @@ def _includes_for(text: str, headers: dict[str, str]) -> str:
     return "".join(f"#include <{header}>\n" for header in used)
 
 
-def _failure_of(command: list[str]) -> str | None:
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
-    return done.stdout if done.returncode else None
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
 
 
 def _version(text: str | None) -> tuple[int, ...]:

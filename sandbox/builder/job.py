@@ -1,8 +1,8 @@
-"""What a builder is told, and how it fails."""
+"""What a builder is told, what it makes, and how it fails."""
 
 from pathlib import Path
 
-from agent_env.records import Record
+from agent_env.records import KernelResources, Record
 from agent_env.sandbox.builder.toolchain import Toolchain
 from agent_env.sandbox.contract.builds import BuildRequest, Diagnostic
 
@@ -14,6 +14,11 @@ class BuildJob(Record):
     headers: Path
     main_prelude: Path
     cuda_prelude: Path
+
+
+class Built(Record):
+    library: Path
+    resources: tuple[KernelResources, ...] = ()
 
 
 class CompileFailed(Exception):

@@ -1,10 +1,11 @@
 """A builder: one confined process that serves one request."""
 
+import os
 import time
 from pathlib import Path
 from typing import Literal
 
-from agent_env.records import Build
+from agent_env.records import Build, KernelResources
 from agent_env.sandbox.builder.diagnostics import missing_toolkit_part
 from agent_env.sandbox.builder.fast import build_fast, undefined_symbols
 from agent_env.sandbox.builder.flags import NeedsStock
@@ -23,14 +24,15 @@ def serve(supervisor: Channel) -> None:
 def build(job: BuildJob) -> BuildResult:
     started = time.monotonic()
     stock_because, library, errors = None, b"", []
+    resources: tuple[KernelResources, ...] = ()
     try:
         try:
-            path = build_fast(job)
+            built = build_fast(job)
         except NeedsStock as reason:
             stock_because = str(reason)
-            path = build_stock(job)
-        _check(path, job.request)
-        library = path.read_bytes()
+            built = build_stock(job)
+        _check(built.library, job.request)
+        library, resources = built.library.read_bytes(), built.resources
     except CompileFailed as failure:
         errors = failure.errors
     outcome: Literal["built", "failed", "toolkit_incomplete"] = "built" if library else "failed"
@@ -39,11 +41,12 @@ def build(job: BuildJob) -> BuildResult:
         succeeded=bool(library),
         cached=False,
         build_s=time.monotonic() - started,
+        cpu_s=sum(os.times()[:4]),
         stock_because=stock_because,
     )
     if missing_toolkit_part(errors):
         outcome = "toolkit_incomplete"
-    return BuildResult(outcome=outcome, build=record, library=library, errors=tuple(errors))
+    return BuildResult(outcome=outcome, build=record, library=library, errors=tuple(errors), resources=resources)
 
 
 def _check(library: Path, request: BuildRequest) -> None:

@@ -1,6 +1,7 @@
 """Torch's own build, for whatever the fast path can't take."""
 
 import os
+import subprocess
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -8,13 +9,14 @@ from unittest import mock
 from torch.utils import cpp_extension
 
 from agent_env.sandbox.builder.diagnostics import parse_errors
-from agent_env.sandbox.builder.job import BuildJob, CompileFailed
+from agent_env.sandbox.builder.job import BuildJob, Built, CompileFailed
+from agent_env.sandbox.builder.resources import REPORT_FLAG, parse_resources
 from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, MODULE_NAME, Diagnostic
 
 ABSENT_FROM_CPU_TORCH = ("-lc10_cuda", "-ltorch_cuda")
 
 
-def build_stock(job: BuildJob) -> Path:
+def build_stock(job: BuildJob) -> Built:
     request, toolchain = job.request, job.toolchain
     folder = Path("stock").absolute()
     folder.mkdir()
@@ -27,10 +29,19 @@ def build_stock(job: BuildJob) -> Path:
         found = stock_link_flags(*arguments)
         return [flag for flag in found if toolchain.torch_has_cuda or flag not in ABSENT_FROM_CPU_TORCH]
 
+    said: list[bytes] = []
+    stock_run = subprocess.run
+
+    def run_and_listen(*arguments: Any, **keywords: Any) -> Any:
+        """Torch throws away what the compilers of a successful build print."""
+        done = stock_run(*arguments, **keywords)
+        said.append(done.stdout if isinstance(done.stdout, bytes) else b"")
+        return done
+
     options: dict[str, Any] = {
         "name": MODULE_NAME,
         "extra_cflags": [*request.cflags, *toolchain.missing_cuda_flags],
-        "extra_cuda_cflags": [*request.cuda_cflags, *toolchain.missing_cuda_flags],
+        "extra_cuda_cflags": [REPORT_FLAG, *request.cuda_cflags, *toolchain.missing_cuda_flags],
         "extra_ldflags": list(request.ldflags),
         "extra_include_paths": list(request.include_paths),
         "build_directory": str(folder),
@@ -41,7 +52,10 @@ def build_stock(job: BuildJob) -> Path:
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(text, encoding="utf-8")
         # The library is the submission's code, so it is never loaded here.
-        with mock.patch.multiple(cpp_extension, _import_module_from_library=mock.Mock(), _prepare_ldflags=link_flags):
+        with (
+            mock.patch.multiple(cpp_extension, _import_module_from_library=mock.Mock(), _prepare_ldflags=link_flags),
+            mock.patch.object(subprocess, "run", run_and_listen),
+        ):
             if request.compiled_files:
                 cpp_extension.load(sources=list(request.compiled_files), **options)
             else:
@@ -56,4 +70,5 @@ def build_stock(job: BuildJob) -> Path:
         last_words = [line for line in str(error).splitlines() if line and not line.startswith("ninja: build stopped")]
         fallback = Diagnostic(message=last_words[-1][-300:].replace(str(Path.cwd()), "."))
         raise CompileFailed(parse_errors(str(error)) or [fallback]) from error
-    return folder / f"{MODULE_NAME}.so"
+    resources = parse_resources(b"".join(said).decode(errors="replace"))
+    return Built(library=folder / f"{MODULE_NAME}.so", resources=resources)

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Literal
 
-from agent_env.records import Build, Record
+from agent_env.records import Build, KernelResources, Record
 
 # The name that a submission gives its extension is no part of the build: unrelated ones share names.
 MODULE_NAME = "extension"
@@ -41,3 +41,4 @@ class BuildResult(Record):
     build: Build
     library: bytes = b""
     errors: tuple[Diagnostic, ...] = ()
+    resources: tuple[KernelResources, ...] = ()

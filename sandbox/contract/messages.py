@@ -5,11 +5,26 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from agent_env.records import Accuracy, Device, Limits, Machine, Record, Sandbox, Seeds, Task, Timing, Verdict
+from agent_env.records import (
+    MAX_KERNELS,
+    Accuracy,
+    Device,
+    KernelTime,
+    Limits,
+    Machine,
+    Method,
+    Record,
+    Sandbox,
+    Seeds,
+    Task,
+    Timing,
+    Verdict,
+)
 from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
 from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY
 
 Text = Annotated[str, Field(max_length=8000)]
+Purpose = Literal["baseline", "control", "submission", "profile"]
 
 # Between the caller's process and the supervisor.
 
@@ -24,6 +39,7 @@ class WorkerConfig(Record):
     gpu_ordinal: int = 0
     gpus_in_machine: int = 0
     gpu_minor: int | None = None
+    gpu_driver: str | None = None
     jobs: int
     first_uid: int
 
@@ -49,7 +65,7 @@ class Order(Record):
     task: Task
     code: str | None
     """None asks for the verdict of the task's own reference."""
-    device: Device | None
+    method: Method
 
 
 class Delivery(Record):
@@ -66,6 +82,8 @@ class Program(Record):
     device: Device
     builds: dict[str, BuildResult]
     support_library: Path
+    compiled: bool = False
+    """Whether the model goes through `torch.compile`."""
     capability: str = DEFAULT_CAPABILITY
     """For a scout, which has no GPU to ask."""
     pickled_init_args: bytes | None = None
@@ -101,6 +119,8 @@ class Admit(Record):
     source: str
     device: Device
     fatal_draws: tuple[str, ...]
+    dossier: bytes | None = None
+    """What an earlier judge learnt of this task."""
 
 
 class Trying(Record):
@@ -121,9 +141,13 @@ class Unfit(Record):
 class Examine(Record):
     """Carries the descriptor of a socket to the runner."""
 
-    role: Literal["baseline", "control", "submission"]
+    purpose: Purpose
     runner_pid: int
     run_s: float
+
+
+class Timed(Record):
+    """No more rounds are on the clock, so other work may use the device."""
 
 
 class Findings(Record):
@@ -133,6 +157,9 @@ class Findings(Record):
     accuracy: Accuracy | None = None
     library_share: float | None = None
     seeds: Seeds | None = None
+    kernels: tuple[KernelTime, ...] = ()
+    bytes_moved: int | None = None
+    dossier: bytes | None = None
 
 
 # Between a judge and a runner.
@@ -170,9 +197,14 @@ class ArenaPlan(Record):
 
 
 class Setup(Record):
-    """Carries the descriptor of the arena, which at this point holds the reference's parameters."""
+    """Carries the descriptor of the arena."""
 
     plan: ArenaPlan
+
+
+class Load(Record):
+    """From here on the runner is not trusted. The arena holds the reference's parameters."""
+
     weights_seed: int
     pickled_init_args: bytes
     parameters: dict[str, TensorPlace]
@@ -182,10 +214,15 @@ class Armed(Record):
     """The runner is waiting for the next word."""
 
 
+Mode = Literal["first", "timed", "empty", "traced", "profiled"]
+
+
 class Round(Record):
-    mode: Literal["first", "timed", "empty", "traced"]
-    pickled_arguments: bytes
+    mode: Mode
+    pickled_arguments: tuple[bytes, ...]
     """For each call, its arguments with a `TensorPlace` in place of each tensor."""
+    rehearse: bool = False
+    """Whether to warm the caches first, with a call on the last round's inputs."""
 
 
 class OutputLayout(Record):
@@ -201,3 +238,4 @@ class RoundReport(Record):
     launch_error: Text | None = None
     own_kernels_contribute: bool = True
     library_us: float = Field(default=0.0, ge=0, allow_inf_nan=False)
+    kernels: tuple[KernelTime, ...] = Field(default=(), max_length=MAX_KERNELS)

@@ -13,6 +13,7 @@ MAX_JUDGES = 8
 class Slot:
     kind: Literal["runner", "judge", "helper"]
     uid: int
+    gid: int
     scratch: Path
 
 
@@ -20,6 +21,7 @@ def slots_of(config: WorkerConfig) -> list[Slot]:
     # One more than the judges that are kept, for one that only reads a task.
     kinds: list[Literal["judge", "helper"]] = ["judge" for _ in range(MAX_JUDGES + 1)]
     kinds += ["helper" for _ in range(config.jobs + 1)]
-    # There is one runner at a time, and it gets /tmp because some submissions name that folder outright.
-    runner = Slot("runner", config.first_uid, Path("/tmp"))
-    return [runner] + [Slot(kind, config.first_uid + n, Path(f"/scratch/{n}")) for n, kind in enumerate(kinds, 1)]
+    # Some submissions name /tmp outright. The next runner waits as another user, and moves in once it is empty.
+    runners = [Slot("runner", config.first_uid + n, config.first_uid, Path("/tmp")) for n in range(2)]
+    others = enumerate(kinds, config.first_uid + len(runners))
+    return runners + [Slot(kind, uid, uid, Path(f"/scratch/{uid - config.first_uid}")) for uid, kind in others]

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from agent_env.errors import SetupError
-from agent_env.records import Device, Machine, Task, Verdict
+from agent_env.records import Machine, Method, Task, Verdict
 from agent_env.sandbox.contract.channel import Channel, ChannelError
 from agent_env.sandbox.contract.messages import Delivery, Hello, Notice, Order, Ready, Refusal
 from agent_env.sandbox.host.gpus import Gpu
@@ -38,7 +38,7 @@ class Connection:
         """Waits until the worker is ready. Raises `SetupError` if it never gets there."""
         return self._machine.result()
 
-    def ask(self, task: Task, code: str | None, device: Device | None) -> Verdict:
+    def ask(self, task: Task, code: str | None, method: Method) -> Verdict:
         answer: Future[Verdict] = Future()
         with self._lock:
             if self.loss is not None:
@@ -46,7 +46,7 @@ class Connection:
             self._waiting[number := next(self._numbers)] = answer
         # If this fails, the listener notices too, and fails the answer.
         with self._sending, suppress(ChannelError):
-            self._channel.send(Order(number=number, task=task, code=code, device=device))
+            self._channel.send(Order(number=number, task=task, code=code, method=method))
         return answer.result()
 
     def close(self) -> None:

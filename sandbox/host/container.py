@@ -14,12 +14,10 @@ from docker.models.containers import Container
 from docker.types import DeviceRequest, LogConfig, Mount
 
 from agent_env.errors import SetupError
-from agent_env.records import Limits
 from agent_env.sandbox.contract.messages import WorkerConfig
 from agent_env.sandbox.contract.slots import slots_of
-from agent_env.sandbox.host.gpus import Gpu
 from agent_env.sandbox.host.image import connect, require_image
-from agent_env.sandbox.host.launch import Launched, last_line, worker_config
+from agent_env.sandbox.host.launch import Duty, Launched, last_line, worker_config
 
 LABEL = "kernel-agent-env.worker"
 SOCKET, CACHE, HEADERS = "/run/caller.sock", Path("/cache"), Path("/opt/agent-env/headers")
@@ -32,9 +30,9 @@ BUILD_MB, OWN_PROCESSES = 2048, 1024
 MAX_SCRATCH_FILES = 65536
 
 
-def launch(limits: Limits, gpu: Gpu | None, jobs: int) -> Launched:
+def launch(duty: Duty) -> Launched:
     client = connect()
-    config = worker_config("docker", limits, gpu, jobs, CACHE).model_copy(update={"prebuilt_headers": HEADERS})
+    config = worker_config(duty, CACHE).model_copy(update={"prebuilt_headers": HEADERS})
     container = None
     try:
         image = require_image(client)
@@ -52,7 +50,7 @@ def launch(limits: Limits, gpu: Gpu | None, jobs: int) -> Launched:
     except BaseException as error:
         _remove(client, container)
         if isinstance(error, OSError):  # the SDK's errors are those of requests, which are these
-            advice = " A GPU needs the NVIDIA Container Toolkit." * bool(gpu)
+            advice = " A GPU needs the NVIDIA Container Toolkit." * bool(duty.gpu)
             raise SetupError(f"the container didn't start: {getattr(error, 'explanation', error)}.{advice}") from error
         raise
 
@@ -65,9 +63,9 @@ def launch(limits: Limits, gpu: Gpu | None, jobs: int) -> Launched:
 
 def options(config: WorkerConfig, socket_path: str) -> dict[str, Any]:
     limits = config.limits
-    # Each folder is open to the one user of its slot. A built extension is loaded from there, hence `exec`.
+    # Each folder is open to the group of its slot. A built extension is loaded from there, hence `exec`.
     scratch = f"rw,exec,nosuid,nodev,size={limits.disk_mb}m,nr_inodes={MAX_SCRATCH_FILES},mode=1770"
-    tmpfs = {str(slot.scratch): f"{scratch},gid={slot.uid}" for slot in slots_of(config)}
+    tmpfs = {str(slot.scratch): f"{scratch},gid={slot.gid}" for slot in slots_of(config)}
     tmpfs[str(CACHE)] = f"rw,exec,nosuid,nodev,size={CACHE_MB}m,mode=755"
     # A backstop for the worker as a whole: one submission at its limit, a judge as large, and the builds.
     memory = f"{2 * limits.memory_mb + limits.disk_mb + config.jobs * BUILD_MB + CACHE_MB}m"
@@ -97,7 +95,7 @@ def options(config: WorkerConfig, socket_path: str) -> dict[str, Any]:
         "security_opt": ["no-new-privileges"],
         "mem_limit": memory,
         "memswap_limit": memory,
-        "pids_limit": limits.processes * (config.jobs + 2) + OWN_PROCESSES,
+        "pids_limit": limits.processes * (config.jobs + 3) + OWN_PROCESSES,
         "log_config": LogConfig(type="json-file", config={"max-size": "1m"}),
         "labels": [LABEL],
         # The worker ends when its socket closes, so even a killed caller leaves no container.

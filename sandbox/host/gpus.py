@@ -15,6 +15,7 @@ class Gpu:
     minor: int
     """The number in /dev/nvidiaN."""
     count_in_machine: int = 1
+    driver: str | None = None
 
 
 def visible_gpus() -> list[Gpu]:
@@ -24,8 +25,11 @@ def visible_gpus() -> list[Gpu]:
         return []
     try:
         handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        driver = pynvml.nvmlSystemGetDriverVersion()
         present = [
-            Gpu(pynvml.nvmlDeviceGetUUID(handle), ordinal, pynvml.nvmlDeviceGetMinorNumber(handle), len(handles))
+            Gpu(
+                pynvml.nvmlDeviceGetUUID(handle), ordinal, pynvml.nvmlDeviceGetMinorNumber(handle), len(handles), driver
+            )
             for ordinal, handle in enumerate(handles)
         ]
     except pynvml.NVMLError as error:

@@ -24,22 +24,35 @@ class Launched:
     """Returns once nothing of the worker is left, with the last line that it printed."""
 
 
+@dataclass(frozen=True)
+class Duty:
+    """What one worker is started for."""
+
+    sandbox: Sandbox
+    limits: Limits
+    gpu: Gpu | None
+    jobs: int
+    keeps_builds: bool = True
+
+
 def jobs_for(workers: int) -> int:
     """How many submissions each worker takes on at once."""
     return max(2, min(MAX_JOBS, len(os.sched_getaffinity(0)) // workers))
 
 
-def worker_config(sandbox: Sandbox, limits: Limits, gpu: Gpu | None, jobs: int, cache: Path) -> WorkerConfig:
+def worker_config(duty: Duty, cache: Path) -> WorkerConfig:
+    gpu = duty.gpu
     return WorkerConfig(
-        sandbox=sandbox,
-        limits=limits,
+        sandbox=duty.sandbox,
+        limits=duty.limits,
         cache=cache,
-        cache_mb=BUILD_CACHE_MB,
+        cache_mb=BUILD_CACHE_MB if duty.keeps_builds else 0,
         gpu_uuid=gpu.uuid if gpu else None,
         gpu_ordinal=gpu.ordinal if gpu else 0,
         gpus_in_machine=gpu.count_in_machine if gpu else 0,
         gpu_minor=gpu.minor if gpu else None,
-        jobs=jobs,
+        gpu_driver=gpu.driver if gpu else None,
+        jobs=duty.jobs,
         first_uid=secrets.choice(FREE_UIDS),
     )
 

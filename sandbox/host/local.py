@@ -11,10 +11,9 @@ from pathlib import Path
 import platformdirs
 
 from agent_env.errors import SetupError
-from agent_env.records import Limits, Sandbox
 from agent_env.sandbox.builder.toolchain import find_compiler
 from agent_env.sandbox.host.gpus import Gpu
-from agent_env.sandbox.host.launch import Launched, last_line, worker_config
+from agent_env.sandbox.host.launch import Duty, Launched, last_line, worker_config
 
 # Every cell inherits the worker's environment, so it holds these and nothing else of the caller's.
 INHERITED = ("HOME", "CUDA_HOME", "CUDA_PATH", "CXX", "CC", "LD_LIBRARY_PATH", "PYTHONUSERBASE")
@@ -31,9 +30,9 @@ def cache_folder() -> Path:
     return folder.resolve()
 
 
-def launch(sandbox: Sandbox, limits: Limits, gpu: Gpu | None, jobs: int) -> Launched:
+def launch(duty: Duty) -> Launched:
     find_compiler()  # says so now, and not after torch is imported
-    config = worker_config(sandbox, limits, gpu, jobs, cache_folder())
+    config = worker_config(duty, cache_folder())
     ours, theirs = socket.socketpair()
     output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
     with theirs:
@@ -48,7 +47,7 @@ def launch(sandbox: Sandbox, limits: Limits, gpu: Gpu | None, jobs: int) -> Laun
                 str(theirs.fileno()),
             ],
             pass_fds=[theirs.fileno()],
-            env=_environment(gpu),
+            env=_environment(duty.gpu),
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=output,

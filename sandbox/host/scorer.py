@@ -2,22 +2,25 @@
 
 import logging
 import os
-import threading
 import weakref
-from collections import Counter
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 
 from agent_env.errors import SetupError
-from agent_env.records import Device, Limits, Machine, Sandbox, Status, Task, Verdict
+from agent_env.records import Limits, Machine, Method, Reuse, Sandbox, Status, Task, Verdict
 from agent_env.sandbox.host import image, local
 from agent_env.sandbox.host.connection import Connection
+from agent_env.sandbox.host.dispatch import Dispatcher
 from agent_env.sandbox.host.gpus import Gpu, visible_gpus
-from agent_env.sandbox.host.launch import jobs_for
+from agent_env.sandbox.host.launch import Duty, jobs_for
 from agent_env.sandbox.host.station import Station
+from agent_env.sandbox.host.verdict_cache import VerdictCache
 from agent_env.tools.feedback import with_feedback
 
 log = logging.getLogger("agent_env")
+
+# Orders in a worker, for each that it can work on. Further callers wait here, with what they hold.
+QUEUE_DEPTH = 2
 
 
 def choose_sandbox() -> Sandbox:
@@ -31,12 +34,15 @@ def choose_sandbox() -> Sandbox:
 
 
 class SandboxScorer:
-    def __init__(self, device: Device | None, sandbox: Sandbox | None, limits: Limits) -> None:
-        self.device, self.sandbox, self.limits = device, sandbox or choose_sandbox(), limits
-        gpus: list[Gpu | None] = [*(visible_gpus() if device != "cpu" else [])] or [None]
+    def __init__(self, method: Method, sandbox: Sandbox | None, limits: Limits, reuse: Reuse) -> None:
+        self.method, self.sandbox, self.limits = method, sandbox or choose_sandbox(), limits
+        gpus: list[Gpu | None] = [*(visible_gpus() if method.device != "cpu" else [])] or [None]
         self._jobs = jobs_for(len(gpus))
-        self._stations = [Station(partial(_connect, self.sandbox, limits, gpu, self._jobs), device) for gpu in gpus]
-        self._load, self._lock = Counter[Station](), threading.Lock()
+        duties = [Duty(self.sandbox, limits, gpu, self._jobs, keeps_builds=reuse != "none") for gpu in gpus]
+        self._stations = stations = [Station(partial(_connect, duty), method) for duty in duties]
+        self._dispatcher = Dispatcher(stations, QUEUE_DEPTH * self._jobs)
+        context = cache(lambda: repr((stations[0].machine(), method, limits, image.image_name())))
+        self._verdicts = VerdictCache(local.cache_folder(), context) if reuse == "all" else None
         # For a caller that drops its environment without closing it.
         weakref.finalize(self, _close, self._stations, os.getpid())
 
@@ -56,38 +62,33 @@ class SandboxScorer:
             return self._refuse(task, "compile_error", f"line {line}: a character is not valid Unicode.")
         if too_large:
             return self._refuse(task, "rejected", f"The file is larger than {self.limits.code_kb} KB.")
-        return self._dispatch(task, code)
+        measure = partial(self._dispatch, task, code)
+        return with_feedback(self._verdicts.get(task, code, measure) if self._verdicts else measure())
 
     def validate(self, task: Task) -> Verdict:
-        return self._dispatch(task, None)
+        return with_feedback(self._dispatch(task, None))
 
     def close(self) -> None:
         _close(self._stations, os.getpid())
 
     def _refuse(self, task: Task, status: Status, cause: str) -> Verdict:
-        device = self.device or "cuda"
+        device = self.method.device or "cuda"
         return with_feedback(
             Verdict(status=status, phase="import", cause=cause, task_id=task.id, task_sha256=task.sha256, device=device)
         )
 
     def _dispatch(self, task: Task, code: str | None) -> Verdict:
-        with self._lock:
-            station = min(self._stations, key=self._load.__getitem__)
-            self._load[station] += 1
-        try:
-            return with_feedback(station.score(task, code))
-        finally:
-            with self._lock:
-                self._load[station] -= 1
+        with self._dispatcher.turn(task.sha256) as station:
+            return station.score(task, code)
 
 
-def _connect(sandbox: Sandbox, limits: Limits, gpu: Gpu | None, jobs: int) -> Connection:
-    if sandbox != "docker":
-        return Connection(local.launch(sandbox, limits, gpu, jobs), gpu)
+def _connect(duty: Duty) -> Connection:
+    if duty.sandbox != "docker":
+        return Connection(local.launch(duty), duty.gpu)
     image.connect().close()  # says so in one line if the SDK, which the next import needs, is missing
     from agent_env.sandbox.host import container
 
-    return Connection(container.launch(limits, gpu, jobs), gpu)
+    return Connection(container.launch(duty), duty.gpu)
 
 
 def _close(stations: list[Station], owner: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from agent_env.errors import SetupError
-from agent_env.records import Device, Machine, Status, Task, Verdict
+from agent_env.records import Device, Machine, Method, Status, Task, Verdict
 from agent_env.sandbox.contract.control import control_code, control_task
 from agent_env.sandbox.host.connection import Connection, WorkerLost
 
@@ -19,8 +19,8 @@ RESTART_PATIENCE_S, RESTART_PAUSE_S = 30.0, 1.0
 
 
 class Station:
-    def __init__(self, connect: Callable[[], Connection], device: Device | None) -> None:
-        self._connect, self._device = connect, device
+    def __init__(self, connect: Callable[[], Connection], method: Method) -> None:
+        self._connect, self._method = connect, method
         self._connection: Connection | None = None
         self._machine: Machine | None = None
         self._starting = threading.Lock()
@@ -33,7 +33,7 @@ class Station:
     def score(self, task: Task, code: str | None) -> Verdict:
         try:
             with self._turns.together():
-                return self._worker().ask(task, code, self._device)
+                return self._worker().ask(task, code, self._method)
         except WorkerLost as loss:
             self._require_open()
             log.warning("Restarting a worker: %s", loss)
@@ -50,7 +50,7 @@ class Station:
         for _ in range(TRIES_ALONE):
             if isinstance(result := self._try(task, code), Verdict):
                 return result
-        control = self._try(control_task(), control_code(self._target()))
+        control = self._try(control_task(), control_code(self._target()), Method(device=self._method.device))
         if isinstance(control, str) or control.status not in ("correct", "not_run"):
             why = control if isinstance(control, str) else control.cause
             return self._verdict(task, "infra_error", f"A known-good kernel fails too: {why}")
@@ -58,15 +58,15 @@ class Station:
             return self._verdict(task, "task_error", "it brings down the worker")
         return self._verdict(task, "rejected", "The worker died each time that it ran this, and works without it.")
 
-    def _try(self, task: Task, code: str | None) -> Verdict | str:
+    def _try(self, task: Task, code: str | None, method: Method | None = None) -> Verdict | str:
         try:
-            return self._worker().ask(task, code, self._device)
+            return self._worker().ask(task, code, method or self._method)
         except WorkerLost as loss:
             self._require_open()
             return str(loss)
 
     def _target(self) -> Device:
-        return self._device or ("cuda" if self._machine and self._machine.gpu else "cpu")
+        return self._method.device or ("cuda" if self._machine and self._machine.gpu else "cpu")
 
     def _verdict(self, task: Task, status: Status, cause: str) -> Verdict:
         return Verdict(

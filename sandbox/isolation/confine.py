@@ -19,6 +19,7 @@ class Walls(Record):
     """A judge keeps the right to freeze and thaw the runner."""
     gpu: bool
     uid: int | None
+    gid: int
     scratch: Path
     readable: tuple[Path, ...]
     hidden: tuple[Path, ...]
@@ -45,6 +46,9 @@ def confine(walls: Walls) -> None:
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
     else:
         _raise_walls(walls)
+
+
+def move_in(walls: Walls) -> None:
     # The folder that is handed out is itself not the cell's, so that nothing can be left in its attributes.
     home = walls.scratch / "work"
     home.mkdir(mode=0o700)
@@ -61,7 +65,7 @@ def _raise_walls(walls: Walls) -> None:
     if walls.uid is not None:
         linux.prctl(linux.PR_SET_KEEPCAPS, 1)
         os.setgroups([])
-        os.setresgid(walls.uid, walls.uid, walls.uid)
+        os.setresgid(walls.gid, walls.gid, walls.gid)
         os.setresuid(walls.uid, walls.uid, walls.uid)
         # A change of user leaves /proc/self to root, and the CUDA driver writes there.
         linux.prctl(linux.PR_SET_DUMPABLE, 1)

@@ -31,6 +31,7 @@ class Profile:
     input_bytes: int
     output_bytes: tuple[int, ...]
     workspace_bytes: int
+    bytes_moved: int
     draw_s: float
     answer_s: float
     float64_calibrated: bool
@@ -78,6 +79,7 @@ class Admission:
             input_bytes=_capacity(self.input_sizes),
             output_bytes=tuple(_capacity(set(sizes)) for sizes in zip(*self.output_sizes, strict=True)),
             workspace_bytes=workspace_bytes,
+            bytes_moved=self.bytes_moved,
             draw_s=draw_s,
             answer_s=answer_s,
             float64_calibrated=self.float64_works,
@@ -110,6 +112,7 @@ class Admission:
         dice = _random_state(on_gpu)
         first = reference.answer(draw.arguments)
         self.structure, self.finite = first.structure, is_finite(first)
+        self.bytes_moved = sum(tensor.nbytes for tensor in (*before, *reference.model.parameters(), *first.leaves))
         for at, (tensor, original) in enumerate(zip(tensors_in(draw.arguments), before, strict=True)):
             # An in-place ReLU changes nothing on this draw if it is all positive, and will on others.
             if tensor._version != versions[at] or not same_bytes(tensor, original):

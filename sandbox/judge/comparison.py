@@ -66,7 +66,17 @@ def compare(case: Case, got: list[torch.Tensor], reference: Reference, continuou
             break
     if wrong := next((suspect for suspect in suspects if not suspect.explained()), None):
         return Comparison(wrong.describe(len(got)), wrong.worst)
-    return Comparison(worst=worst, set_aside=any(s.count > SET_ASIDE_SHARE * s.total for s in suspects))
+    return Comparison(worst=worst, set_aside=any(suspect.is_wide for suspect in suspects))
+
+
+def wide_difference(case: Case, got: list[torch.Tensor]) -> Comparison:
+    """One that would set the call aside at best, whatever explains it."""
+    for number, (leaf, expected, tolerance) in enumerate(zip(got, case.expected.leaves, case.tolerances, strict=True)):
+        if (found := worst_excess(leaf, expected, tolerance)) > 1:
+            suspect = _Suspect(number, leaf, expected, tolerance, found)
+            if suspect.is_wide:
+                return Comparison(suspect.describe(len(got)), found)
+    return Comparison()
 
 
 def _other_answers(case: Case, reference: Reference, continuous: set[int]) -> Iterator[Output]:
@@ -92,6 +102,7 @@ class _Suspect:
             if self.count <= MAX_EXPLAINED:
                 found.append(wrong.nonzero().view(-1)[: MAX_EXPLAINED + 1] + index * CHUNK)
             self.count += int(wrong.sum())
+        self.is_wide = self.count > SET_ASIDE_SHARE * self.total
         self.positions = torch.cat(found)
         self.got, self.expected = values_of(got)[self.positions], values_of(expected)[self.positions]
         self.unexplained = torch.ones_like(self.positions, dtype=torch.bool)

@@ -1,7 +1,9 @@
 """One call's inputs: drawn by the task, varied by us, and packed as the arena holds them."""
 
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -46,6 +48,10 @@ class Draw:
     """The arguments, with a `TensorPlace` for each tensor."""
     memory: torch.Tensor
     arguments: list[Any]
+
+    @cached_property
+    def pickled_places(self) -> bytes:
+        return pickle.dumps(self.places)
 
 
 def packed_bytes(arguments: Sequence[Any]) -> int:

@@ -1,6 +1,7 @@
 """A judge: one process that holds one task, and examines one runner at a time."""
 
 import gc
+import pickle
 import socket
 from contextlib import closing
 
@@ -16,12 +17,16 @@ from agent_env.sandbox.contract.messages import (
     Described,
     Examine,
     Findings,
+    Purpose,
+    Timed,
     Trying,
     Unfit,
 )
 from agent_env.sandbox.contract.models import apply_numeric_policy, describe_error, seed_everything
 from agent_env.sandbox.judge.admission import Admission
-from agent_env.sandbox.judge.examination import MIN_SHORT_ONE_CALL_ROUNDS, Examination, Failed
+from agent_env.sandbox.judge.checks import Failed
+from agent_env.sandbox.judge.dossier import Dossier
+from agent_env.sandbox.judge.examination import Examination
 from agent_env.sandbox.judge.planning import plan_arena
 from agent_env.sandbox.judge.reference import (
     TASK_MODULE,
@@ -33,7 +38,6 @@ from agent_env.sandbox.judge.reference import (
 )
 from agent_env.sandbox.judge.rounds import Clock
 from agent_env.sandbox.judge.supply import Supply
-from agent_env.sandbox.judge.timing import Estimate
 
 # Between examinations a judge may keep this much, which saves allocating it again.
 IDLE_GPU_BYTES = 1 << 30
@@ -66,65 +70,73 @@ def serve(supervisor: Channel) -> None:
 
 class Judge:
     def __init__(self, order: Admit, supervisor: Channel) -> None:
-        self.device = order.device
-        reference = Reference(order.source, order.device)
-        profile = Admission(reference, order.fatal_draws, lambda draw: supervisor.send(Trying(draw=draw))).run()
-        self.supply = Supply(reference, profile)
-        self.plan = plan_arena(reference, profile)
-        self.empty: dict[int, Estimate] = {}
-        self.working_bytes = 0
+        self.device, self.supervisor = order.device, supervisor
+        if order.dossier:
+            self.dossier: Dossier = pickle.loads(order.dossier)
+            reference = Reference(order.source, order.device, self.dossier.origin)
+            reference.mutated = self.dossier.mutated
+        else:
+            reference = Reference(order.source, order.device)
+            profile = Admission(reference, order.fatal_draws, lambda draw: supervisor.send(Trying(draw=draw))).run()
+            self.dossier = Dossier(reference.origin, reference.mutated, profile, plan_arena(reference, profile))
+        self.supply = Supply(reference, self.dossier.profile)
         self._release_memory()
 
     def examine(self, request: Examine, runner: Channel) -> Findings:
-        seeds = Seeds(weights=self.supply.reference.weights_seed, inputs=secret_seed())
+        dossier = self.dossier
+        seeds = Seeds(weights=dossier.origin.weights_seed, inputs=secret_seed())
         seed_everything(seeds.inputs)
         # A collection in the middle of a round would be charged to the kernel.
         gc.disable()
-        with closing(Arena(self.device, self.plan.total_bytes)) as arena:
+        with closing(Arena(self.device, dossier.plan.total_bytes)) as arena:
             self._reserve_memory()
-            clock = Clock(runner, request.runner_pid, self.device, self.plan, arena, request.run_s)
-            examination = Examination(self.supply, self.plan, arena, clock, self.empty)
-            findings = _conduct(examination, request)
-            findings = findings.model_copy(update={"seeds": seeds, "accuracy": examination.accuracy})
+            clock = Clock(runner, request.runner_pid, self.device, dossier.plan, arena, request.run_s)
+            examination = Examination(self.supply, arena, clock, dossier.copying_us)
+            findings = self._conduct(examination, request.purpose)
+            learnt: dict[str, object] = {"seeds": seeds, "accuracy": examination.checks.accuracy}
             del clock, examination
         gc.enable()
-        self.supply.next_runner(may_have_leaked=request.role == "submission" and findings.outcome != "correct")
-        if request.role == "baseline" and self.device == "cuda":
-            self.working_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+        self.supply.next_runner(may_have_leaked=request.purpose == "submission" and findings.outcome != "correct")
+        if request.purpose == "baseline":
+            if self.device == "cuda":
+                working_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+                dossier.working_bytes = max(dossier.working_bytes, working_bytes)
+            learnt["dossier"] = pickle.dumps(dossier)
         self._release_memory()
-        return findings
+        return findings.model_copy(update=learnt)
+
+    def _conduct(self, examination: Examination, purpose: Purpose) -> Findings:
+        try:
+            examination.connect()
+            examination.measure_own_cost()
+            examination.load()
+            if purpose == "profile":
+                return Findings(outcome="correct", kernels=examination.profile())
+            examination.first_calls()
+            if purpose == "control":
+                return Findings(outcome="correct")
+            timing = examination.measure()
+            self.supervisor.send(Timed())
+            library_us = examination.library_us() if purpose == "submission" else None
+            share = None if library_us is None else min(1.0, library_us / timing.call_us)
+            bytes_moved = self.dossier.profile.bytes_moved
+            return Findings(outcome="correct", timing=timing, library_share=share, bytes_moved=bytes_moved)
+        except Failed as failure:
+            return Findings(outcome=failure.outcome, cause=failure.cause)
+        except PeerGone:
+            return Findings(outcome="runner_gone")
+        except PeerLate:
+            return Findings(outcome="timeout")
+        except PeerGarbled:
+            return Findings(outcome="rejected", cause=LIED)
 
     def _reserve_memory(self) -> None:
         """Torch keeps what is freed, so a runner that then takes all free memory can't starve the judge."""
         if self.device == "cuda":
-            if self.working_bytes:
-                torch.empty(self.working_bytes + COMPARISON_BYTES, dtype=torch.uint8, device="cuda")
+            if self.dossier.working_bytes:
+                torch.empty(self.dossier.working_bytes + COMPARISON_BYTES, dtype=torch.uint8, device="cuda")
             torch.cuda.reset_peak_memory_stats()
 
     def _release_memory(self) -> None:
         if self.device == "cuda" and torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > IDLE_GPU_BYTES:
             torch.cuda.empty_cache()
-
-
-def _conduct(examination: Examination, request: Examine) -> Findings:
-    try:
-        examination.start()
-        examination.first_calls()
-        if request.role == "control":
-            return Findings(outcome="correct")
-        if request.role == "baseline":
-            examination.measure_empty_rounds()
-        else:
-            examination.supply.stock_up(MIN_SHORT_ONE_CALL_ROUNDS)
-        timing = examination.measure()
-        library_us = examination.library_us() if request.role == "submission" else None
-        share = None if library_us is None else min(1.0, library_us / timing.call_us)
-        return Findings(outcome="correct", timing=timing, library_share=share)
-    except Failed as failure:
-        return Findings(outcome=failure.outcome, cause=failure.cause)
-    except PeerGone:
-        return Findings(outcome="runner_gone")
-    except PeerLate:
-        return Findings(outcome="timeout")
-    except PeerGarbled:
-        return Findings(outcome="rejected", cause=LIED)

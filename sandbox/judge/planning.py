@@ -38,3 +38,7 @@ def plan_arena(reference: Reference, profile: Profile) -> ArenaPlan:
     return ArenaPlan(
         calls=calls, input_bytes=profile.input_bytes, output_bytes=profile.output_bytes, heap_bytes=round_up(heap)
     )
+
+
+def round_sizes(plan: ArenaPlan) -> list[int]:
+    return [calls for calls in CALLS_PER_ROUND if calls <= plan.calls]

@@ -30,6 +30,14 @@ class Output:
     leaves: list[torch.Tensor]
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What a model is built from."""
+
+    pickled_init_args: bytes
+    weights_seed: int
+
+
 def load_task(source: str) -> ModuleType:
     module = import_source(TASK_MODULE, source)
     if missing := [name for name in ("Model", "get_inputs", "get_init_inputs") if not hasattr(module, name)]:
@@ -59,13 +67,12 @@ def secret_seed() -> int:
 
 
 class Reference:
-    def __init__(self, source: str, device: Device) -> None:
+    def __init__(self, source: str, device: Device, origin: Origin | None = None) -> None:
         self.device = device
         self.module = load_task(source)
         seed_everything(secret_seed())
-        self.pickled_init_args = pickle_init_args(self.module)
-        self.weights_seed = secret_seed()
-        self.model = build_model(self.module.Model, pickle.loads(self.pickled_init_args), self.weights_seed, device)
+        self.origin = origin = origin or Origin(pickle_init_args(self.module), secret_seed())
+        self.model = build_model(self.module.Model, pickle.loads(origin.pickled_init_args), origin.weights_seed, device)
         self.mutated: set[int] = set()
         """Positions, among the input tensors, of those that the reference writes to."""
         # The runner learns the weights' seed, so the inputs must not follow from it.

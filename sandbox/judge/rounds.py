@@ -15,25 +15,22 @@ CPU the runner is frozen instead, and the copies need not be on the clock.
 """
 
 import os
-import pickle
 import signal
 import time
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Literal
 
 import torch
 
 from agent_env.records import Device
 from agent_env.sandbox.contract.arena import ALIGNMENT, Arena, synchronize
 from agent_env.sandbox.contract.channel import Channel, PeerGarbled
-from agent_env.sandbox.contract.messages import ArenaPlan, Armed, Round, RoundReport
+from agent_env.sandbox.contract.messages import ArenaPlan, Armed, Mode, Round, RoundReport
 
 WORD = 8
 REHEARSALS = 3
-Mode = Literal["first", "timed", "empty", "traced"]
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,7 @@ class Clock:
         self.left_s = run_s
         runner.spin = device == "cuda"
         self._spares = [self.words.new_zeros(ALIGNMENT // WORD) for _ in plan.output_bytes]
+        self._bare_inputs = self.words.new_zeros(ALIGNMENT // WORD)
         self._rehearsed_reply = array("q", [plan.copies_start] * len(plan.output_bytes)).tobytes()
 
     @contextmanager
@@ -64,20 +62,30 @@ class Clock:
         finally:
             self.left_s = self.runner.deadline - time.monotonic()
 
-    def round(self, mode: Mode, places: Sequence[Any], inputs: torch.Tensor, chosen: Sequence[int]) -> Outcome:
-        source = inputs.view(torch.int64)
-        target = self.words[: len(source)]
+    def round(
+        self, mode: Mode, places: Sequence[bytes], inputs: torch.Tensor, chosen: Sequence[int], rehearse: bool = False
+    ) -> Outcome:
         # Zeros, so that the pages exist before the clock starts.
         copies = {call: [self.words.new_zeros(size // WORD) for size in self.plan.output_bytes] for call in chosen}
+        order = Round(mode=mode, pickled_arguments=tuple(places), rehearse=rehearse)
+        return self._play(order, inputs.view(torch.int64), copies)
+
+    def bare_round(self) -> float:
+        """The microseconds of a round with no work and next to nothing to copy."""
+        order = Round(mode="empty", pickled_arguments=(b"",))
+        return self._play(order, self._bare_inputs, {0: self._spares}).elapsed_us
+
+    def _play(self, order: Round, source: torch.Tensor, copies: dict[int, list[torch.Tensor]]) -> Outcome:
+        target = self.words[: len(source)]
         synchronize(self.device)
         with self.runners_turn():
-            self.runner.send(Round(mode=mode, pickled_arguments=pickle.dumps(places)))
+            self.runner.send(order)
             self.runner.receive(Armed)
             timed = self._on_gpu if self.device == "cuda" else self._on_cpu
-            elapsed_s, taken = timed(source, target, len(places), copies)
+            elapsed_s, taken = timed(source, target, len(order.pickled_arguments), copies)
             self.runner.send_bytes(b"")
             report = self.runner.receive(RoundReport)
-        snapshots = {c: [each.view(torch.uint8) for each in copies[c]] if c in taken else None for c in chosen}
+        snapshots = {c: [each.view(torch.uint8) for each in copies[c]] if c in taken else None for c in copies}
         return Outcome(elapsed_s * 1e6, report, snapshots)
 
     def _on_gpu(

@@ -2,6 +2,8 @@
 
 import secrets
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
 
 import torch
 
@@ -11,68 +13,87 @@ from agent_env.sandbox.judge.comparison import Case, make_case
 from agent_env.sandbox.judge.draws import Draw, Variant
 from agent_env.sandbox.judge.reference import Reference, UnfitTask
 
+T = TypeVar("T")
+
 MAX_REDRAWS = 20
 # A quicker reference than this is simply run for every checked call.
 SLOW_ANSWER_S = 0.003
-MAX_KEPT_CASE_BYTES = 8 << 20
+MAX_KEPT_CASE_BYTES, MAX_KEPT_CASES = 8 << 20, 64
+KEPT_DRAWS_SHARE_OF_GPU, KEPT_DRAWS_HOST_BYTES = 1 / 64, 64 << 20
+RETIRED_SHARE = 0.02
 
 secret = secrets.SystemRandom()
 
 
+class Pool(Generic[T]):
+    """Keeps up to `room` things from one runner for the next. No runner gets one twice."""
+
+    def __init__(self, make: Callable[[Variant], T], room: int) -> None:
+        self.make, self.room = make, room
+        self._unseen: dict[Variant, list[T]] = defaultdict(list)
+        self._seen: list[tuple[Variant, T]] = []
+
+    def take(self, variant: Variant) -> T:
+        unseen = self._unseen[variant]
+        item = unseen.pop(secret.randrange(len(unseen))) if unseen else self.make(variant)
+        if len(self._seen) + sum(map(len, self._unseen.values())) < self.room:
+            self._seen.append((variant, item))
+        return item
+
+    def stock_up(self, variants: Iterable[Variant]) -> None:
+        for variant, count in Counter(variants if self.room else ()).items():
+            self._unseen[variant] += [self.make(variant) for _ in range(count - len(self._unseen[variant]))]
+
+    def next_runner(self, may_have_leaked: bool) -> None:
+        """Feedback on a failure can carry what the runner saw to the model, which could then hard-code the answer.
+
+        A success carries only its time, so there a few are retired, and the pool slowly turns over.
+        """
+        secret.shuffle(self._seen)
+        for variant, item in [] if may_have_leaked else self._seen[1 + int(RETIRED_SHARE * len(self._seen)) :]:
+            self._unseen[variant].append(item)
+        self._seen = []
+
+
 class Supply:
-    """Where the reference is slow, cases are kept from one runner for the next. No runner gets one twice."""
+    """A case is for a checked call, and a draw for one of the calls that it is hidden among."""
 
     def __init__(self, reference: Reference, profile: Profile) -> None:
         self.reference, self.profile = reference, profile
         self.plain, *self.varied = profile.tolerances
         case_bytes = profile.input_bytes + sum(profile.output_bytes)
-        self._keeps = profile.answer_s > SLOW_ANSWER_S and case_bytes <= MAX_KEPT_CASE_BYTES
-        self._unseen: dict[Variant, list[Case]] = defaultdict(list)
-        self._seen: list[Case] = []
+        self.answers_are_dear = profile.answer_s > SLOW_ANSWER_S and case_bytes <= MAX_KEPT_CASE_BYTES
+        self.cases = Pool(self._new_case, MAX_KEPT_CASES if self.answers_are_dear else 0)
+        room_bytes = KEPT_DRAWS_HOST_BYTES
+        if reference.device == "cuda":
+            room_bytes = int(torch.cuda.mem_get_info()[1] * KEPT_DRAWS_SHARE_OF_GPU)
+        self.draws = Pool(self.new_draw, room_bytes // profile.input_bytes)
 
     def variant(self, number: int) -> Variant:
         """Every other call is as the task draws it. The rest take turns."""
         return self.varied[number // 2 % len(self.varied)] if number % 2 and self.varied else self.plain
 
-    def draw(self, variant: Variant, memory: torch.Tensor) -> Draw:
+    def new_draw(self, variant: Variant) -> Draw:
+        # Zeros, because the padding between tensors is published too, and freed memory may hold an answer.
+        memory = torch.zeros(self.profile.input_bytes, dtype=torch.uint8, device=self.reference.device)
         for _ in range(MAX_REDRAWS):
             arguments = self.reference.draw_inputs()
             if draws.packed_bytes(arguments) <= self.profile.input_bytes:
                 return draws.pack(arguments, variant, memory)
         raise UnfitTask("the size of its inputs varies too widely")
 
-    def case(self, variant: Variant) -> Case:
-        unseen = self._unseen[variant]
-        case = unseen.pop(secret.randrange(len(unseen))) if unseen else self._new_case(variant)
-        if self._keeps:
-            self._seen.append(case)
-        return case
-
-    def stock_up(self, calls: int) -> None:
-        """A slow reference that ran between two rounds would leave the caches cold for the second."""
-        for variant, count in Counter(map(self.variant, range(calls if self._keeps else 0))).items():
-            self._unseen[variant] += [self._new_case(variant) for _ in range(count - len(self._unseen[variant]))]
-
     def next_runner(self, may_have_leaked: bool) -> None:
-        """Feedback on a failure can carry what the runner saw to the model, which could then hard-code the answer.
-
-        A success carries only its time, so there one case is retired, and the store slowly turns over.
-        """
-        secret.shuffle(self._seen)
-        for case in [] if may_have_leaked else self._seen[1:]:
-            self._unseen[case.draw.variant].append(case)
-        self._seen = []
+        self.cases.next_runner(may_have_leaked)
+        self.draws.next_runner(may_have_leaked)
 
     def _new_case(self, variant: Variant) -> Case:
         profile = self.profile
         for _ in range(MAX_REDRAWS):
-            # Zeros, because the padding between tensors is published too, and freed memory may hold an answer.
-            memory = torch.zeros(profile.input_bytes, dtype=torch.uint8, device=self.reference.device)
-            case = make_case(self.reference, self.draw(variant, memory), profile.tolerances[variant])
+            case = make_case(self.reference, self.new_draw(variant), profile.tolerances[variant])
             fits = all(
                 leaf.nbytes <= room for leaf, room in zip(case.expected.leaves, profile.output_bytes, strict=True)
             )
             if fits and (variant == self.plain or not profile.finite or is_finite(case.expected)):
                 return case
-            del case, memory
+            del case
         raise UnfitTask("its outputs vary too widely in size, or are too often not finite")

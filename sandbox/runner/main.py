@@ -17,6 +17,7 @@ from agent_env.sandbox.contract.channel import Channel
 from agent_env.sandbox.contract.messages import (
     Armed,
     Failure,
+    Load,
     Program,
     Round,
     RoundReport,
@@ -30,6 +31,16 @@ from agent_env.sandbox.runner.authorship import Replay
 from agent_env.sandbox.runner.extensions import Extensions
 from agent_env.sandbox.runner.loading import failure_of, load_class
 from agent_env.sandbox.runner.outputs import Outputs
+from agent_env.sandbox.runner.profiling import profile_kernels
+
+
+def warm_up(on_gpu: bool) -> bool:
+    """Before it has a submission, and while the device is not being timed. False if the GPU can't be used just now."""
+    try:
+        torch.zeros(1, device="cuda" if on_gpu else "cpu").neg_().item()
+    except RuntimeError:
+        return False
+    return True
 
 
 def serve(supervisor: Channel, judge: Channel) -> None:
@@ -46,7 +57,8 @@ def serve(supervisor: Channel, judge: Channel) -> None:
     try:
         runner = Runner(program, extensions, judge)
         while True:
-            runner.play(judge.receive(Round))
+            order = judge.receive(Round, Load)
+            runner.load(order) if isinstance(order, Load) else runner.play(order)
     except BaseException as error:
         leave(failure_of(error))
 
@@ -57,33 +69,45 @@ class Runner:
         # Global, with the libraries of torch that it links: the fast path links against none of them.
         ctypes.CDLL(str(program.support_library), os.RTLD_GLOBAL)
         apply_numeric_policy()
-        setup = judge.receive(Setup)
-        self.plan = setup.plan
+        self.plan = judge.receive(Setup).plan
         self.arena = Arena(self.device, self.plan.total_bytes, judge.receive_fds(1)[0])
         self.outputs = Outputs(self.arena, self.plan, self.device)
         self.replay = Replay(self.device)
         self.spare = torch.zeros(1, device=self.device)
-        init_args = pickle.loads(setup.pickled_init_args)
-        self.model = build_model(load_class(program), init_args, setup.weights_seed, self.device)
-        for name, parameter in self.model.named_parameters():
-            if (place := setup.parameters.get(name)) and place.shape == tuple(parameter.shape):
-                parameter.copy_(tensor_at(self.arena.memory, place))
-        synchronize(self.device)
+        self._views: dict[int, tuple[bytes, Any]] = {}
         # Between rounds too: a core that has slept comes back with cold caches, which a short call would pay for.
         judge.spin = self.device == "cuda"
         judge.send(Armed())
 
+    def load(self, order: Load) -> None:
+        init_args = pickle.loads(order.pickled_init_args)
+        self.model = build_model(load_class(self.program), init_args, order.weights_seed, self.device)
+        for name, parameter in self.model.named_parameters():
+            if (place := order.parameters.get(name)) and place.shape == tuple(parameter.shape):
+                parameter.copy_(tensor_at(self.arena.memory, place))
+        if self.program.compiled:
+            # Its pool of compilers would still be starting when the rounds do.
+            os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+            self.model = torch.compile(self.model)
+        synchronize(self.device)
+        self.judge.send(Armed())
+
     def play(self, order: Round) -> None:
-        calls = [
-            map_leaves(places, TensorPlace, partial(tensor_at, self.arena.memory, base=call * self.plan.input_bytes))
-            for call, places in enumerate(pickle.loads(order.pickled_arguments))
-        ]
         if order.mode == "timed":
             self.outputs.allocate_in_heap(self.program.support_library)
-        work = {"empty": self._do_nothing, "traced": self._trace}.get(order.mode, self._call)
+        last = self._views.get(0)
+        if order.mode == "traced":
+            self._views.clear()  # or the replay would keep a shadow of every earlier input
+        calls = [self._arguments(call, places) for call, places in enumerate(order.pickled_arguments)]
+        modes = {"empty": self._do_nothing, "traced": self._trace, "profiled": self._profile}
+        work = modes.get(order.mode, self._call)
         self.report: dict[str, Any] = {}
-        synchronize(self.device)
         gc.disable()
+        if order.mode == "empty":
+            self._do_nothing(calls)
+        elif order.rehearse and last:
+            self.model(*self._fresh(last[1]))
+        synchronize(self.device)
         self.judge.send(Armed())
         self.judge.receive_bytes()
         offsets = work(calls)
@@ -99,6 +123,18 @@ class Runner:
         self.judge.send(
             RoundReport(layouts=layouts, layout_of_call=layout_of_call, launch_error=launch_error, **self.report)
         )
+
+    def _arguments(self, call: int, pickled_places: bytes) -> Any:
+        if not pickled_places:
+            return ()
+        if self._views.get(call, (b"",))[0] != pickled_places:
+            view = partial(tensor_at, self.arena.memory, base=call * self.plan.input_bytes)
+            self._views[call] = pickled_places, map_leaves(pickle.loads(pickled_places), TensorPlace, view)
+        return self._fresh(self._views[call][1])
+
+    def _fresh(self, arguments: Any) -> Any:
+        """New values come in new tensor objects, since an honest model may key a cache on those."""
+        return map_leaves(arguments, torch.Tensor, lambda tensor: tensor.data)
 
     def _call(self, calls: list[Any]) -> bytes:
         model, keep = self.model, self.outputs.keep
@@ -119,6 +155,15 @@ class Runner:
         with suppress(Exception):
             contribute = contribute and self.replay.own_kernels_contribute(self.model, calls[0])
         self.report = {"own_kernels_contribute": contribute, "library_us": self.replay.library_us}
+        return self._placeholders(len(calls))
+
+    def _profile(self, calls: list[Any]) -> bytes:
+        def work() -> None:
+            for arguments in calls:
+                self.model(*arguments)
+            synchronize(self.device)
+
+        self.report = {"kernels": profile_kernels(work, len(calls), self.device)}
         return self._placeholders(len(calls))
 
     def _placeholders(self, calls: int) -> bytes:

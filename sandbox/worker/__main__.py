@@ -20,6 +20,7 @@ os.environ.update(
     PYTORCH_NVML_BASED_CUDA_CHECK="1",  # or importing torch.utils.cpp_extension would initialise CUDA before the forks
     OPENBLAS_NUM_THREADS="1",  # numpy would start threads, which don't survive a fork
     LC_ALL="C",  # compilers' messages are parsed
+    CUDA_CACHE_DISABLE="1",  # a runner starts CUDA before it has a home, and must read nothing of the last one's
     PYTHONUTF8="1",
 )
 
@@ -34,7 +35,7 @@ def serve(config: WorkerConfig, address: str) -> None:
     os.umask(0o022)
     try:
         from agent_env.sandbox.isolation import linux, namespaces
-        from agent_env.sandbox.worker import server, zygote
+        from agent_env.sandbox.worker import cores, server, zygote
 
         own_users = config.sandbox == "docker"
         if config.sandbox == "local":
@@ -42,6 +43,8 @@ def serve(config: WorkerConfig, address: str) -> None:
     except (OSError, RuntimeError) as error:  # the latter is pyseccomp's, where libseccomp is missing
         caller.send(Refusal(reason=str(cannot_confine(config.sandbox, error))))
         return
+    shares = cores.share_out(cores.physical_cores(), config.gpu_ordinal, config.gpus_in_machine)
+    os.sched_setaffinity(0, shares.building)
     ours, theirs = socket.socketpair()
     # Forked before the first order is read, so that none is in the memory that cells inherit.
     if not os.fork():
@@ -51,7 +54,7 @@ def serve(config: WorkerConfig, address: str) -> None:
         zygote.serve(Channel(theirs))
         os._exit(0)
     theirs.close()
-    server.Server(config, caller).serve(Channel(ours), own_users)
+    server.Server(config, caller, shares).serve(Channel(ours), own_users)
 
 
 def precompile(folder: Path) -> None:

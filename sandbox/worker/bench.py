@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from agent_env.records import Device, Machine, Task, Timing
+from agent_env.records import Baseline, BaselineMode, Device, KernelTime, Machine, Task, Timing
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
 from agent_env.sandbox.contract.control import control_task
 from agent_env.sandbox.contract.messages import (
@@ -21,18 +20,26 @@ from agent_env.sandbox.contract.messages import (
     Examine,
     Findings,
     Program,
+    Purpose,
     Scouted,
+    Timed,
     Trying,
     Unfit,
 )
 from agent_env.sandbox.contract.slots import MAX_JUDGES
 from agent_env.sandbox.worker.cells import Cell, Cells, WorkerBroken
 from agent_env.sandbox.worker.outcomes import Decided, death_of
+from agent_env.sandbox.worker.runners import Runners
+from agent_env.sandbox.worker.studies import Studies, Study, TaskKey
 
 GPU_BYTES_PER_JUDGE = 10 << 30
 MAX_FATAL_DRAWS = 8
-MAX_REMEMBERED_UNFIT = 10_000
 LAST_WORD_S = 2
+MODES: dict[Baseline, tuple[BaselineMode, ...]] = {
+    "eager": ("eager",),
+    "compile": ("compile",),
+    "best": ("eager", "compile"),
+}
 
 
 @dataclass
@@ -40,7 +47,7 @@ class Judge:
     task: Task
     device: Device
     cell: Cell
-    baseline: Timing | None = None
+    study: Study
 
 
 @dataclass(frozen=True)
@@ -58,8 +65,8 @@ class Bench:
     def __init__(self, cells: Cells, machine: Machine, lock_fds: list[int], support_library: Path) -> None:
         self.cells, self.limits, self.support_library = cells, cells.config.limits, support_library
         self._lock, self._lock_fds = threading.Lock(), dict(zip(("cpu", "cuda"), lock_fds, strict=False))
-        self._judges: dict[tuple[str, Device], Judge] = {}
-        self._unfit: dict[tuple[str, Device], str] = {}
+        self._judges: dict[TaskKey, Judge] = {}
+        self._studies, self._runners = Studies(), Runners(cells)
         room = machine.gpu.memory_bytes // GPU_BYTES_PER_JUDGE if machine.gpu else MAX_JUDGES
         self._max_judges = max(2, min(MAX_JUDGES, room))
 
@@ -70,11 +77,14 @@ class Bench:
             fcntl.flock(self._lock_fds[device], fcntl.LOCK_EX)
             try:
                 yield
+                self._runners.settle()
             finally:
                 fcntl.flock(self._lock_fds[device], fcntl.LOCK_UN)
 
-    def is_ready(self, task: Task, device: Device) -> bool:
-        return (task.sha256, device) in self._judges
+    def is_ready(self, task: Task, device: Device, baseline: Baseline) -> bool:
+        """Then there is nothing to learn of the task while the compilers work. Its judge can start when needed."""
+        study = self._studies.get((task.sha256, device))
+        return isinstance(study, Study) and all(mode in study.baselines for mode in MODES[baseline])
 
     def describe(self, task: Task) -> bytes:
         """The task's pickled constructor arguments, found without the device."""
@@ -89,10 +99,23 @@ class Bench:
             raise Decided("task_error", "task", answer.reason)
         return answer.pickled_init_args
 
-    def judge_of(self, task: Task, device: Device) -> Judge:
+    def baseline_of(self, task: Task, device: Device, baseline: Baseline) -> tuple[BaselineMode, Timing]:
+        judge = self._judge_of(task, device)
+        known = judge.study.baselines
+        if "compile" in MODES[baseline] and "compile" not in known:
+            run = self._run_reference(judge, "baseline", compiled=True)
+            known["compile"] = (
+                run.findings.timing if isinstance(run.findings, Findings) and run.findings.timing else _reason(run)
+            )
+        times = [(mode, timing) for mode in MODES[baseline] if isinstance(timing := known[mode], Timing)]
+        if not times:
+            raise Decided("task_error", "task", f"its reference fails under torch.compile: {known['compile']}")
+        return min(times, key=lambda each: each[1].call_us)
+
+    def _judge_of(self, task: Task, device: Device) -> Judge:
         key = task.sha256, device
-        if key in self._unfit:
-            raise Decided("task_error", "task", self._unfit[key])
+        if isinstance(unfit := self._studies.get(key), str):
+            raise Decided("task_error", "task", unfit)
         judge = self._judges.pop(key, None) or self._prepare(task, device)
         if isinstance(judge, Unfit) and judge.out_of_memory and self._judges:
             self._dismiss_down_to(0)
@@ -100,26 +123,31 @@ class Bench:
         if isinstance(judge, Unfit):
             if task == control_task():
                 raise WorkerBroken(f"a known-good task fails: {judge.reason}")
-            self._check_with(self.judge_of(control_task(), device))
-            if not judge.out_of_memory and len(self._unfit) < MAX_REMEMBERED_UNFIT:
-                self._unfit[key] = judge.reason
+            self._check_with(self._judge_of(control_task(), device))
+            if not judge.out_of_memory:
+                self._studies.put(key, judge.reason)
             raise Decided("task_error", "task", judge.reason)
         self._judges[key] = judge
         return judge
 
-    def run_submission(self, task: Task, program: Program) -> tuple[Run, Timing | None]:
+    def run_submission(self, task: Task, program: Program) -> Run:
         """A failure is only returned as the submission's once the reference has run in its place."""
-        judge = self.judge_of(task, program.device)
+        judge = self._judge_of(task, program.device)
         run = self._run(judge, program, "submission", self.limits.run_s)
         if isinstance(run.findings, Unfit):
             # The judge itself fell. That may have been chance, or the other judges' memory, so once more afresh.
             self._dismiss_down_to(0)
-            judge = self.judge_of(task, program.device)
+            judge = self._judge_of(task, program.device)
             run = self._run(judge, program, "submission", self.limits.run_s)
         wants_build = run.last_word is not None and run.last_word.failure is None
         if isinstance(run.findings, Unfit) or (run.findings.outcome in ("runner_gone", "timeout") and not wants_build):
-            self._check_with(self.judge_of(task, program.device))
-        return run, judge.baseline
+            self._check_with(self._judge_of(task, program.device))
+        return run
+
+    def profile(self, task: Task, program: Program) -> tuple[KernelTime, ...]:
+        """In a runner of its own: a profiler slows every later launch, and its failure must cost no verdict."""
+        findings = self._run(self._judge_of(task, program.device), program, "profile", self.limits.run_s).findings
+        return findings.kernels if isinstance(findings, Findings) else ()
 
     def _check_with(self, judge: Judge) -> None:
         if not (run := self._run_reference(judge, "control")).correct:
@@ -127,20 +155,27 @@ class Bench:
 
     def _prepare(self, task: Task, device: Device) -> Judge | Unfit:
         self._dismiss_down_to(self._max_judges - 1)
+        self._runners.prepare(device)
+        study = known if isinstance(known := self._studies.get((task.sha256, device)), Study) else None
         fatal: list[str] = []
         while True:
             cell = self.cells.spawn("judge", on_gpu=device == "cuda")
-            answer, trying = self._admit(cell, Admit(source=task.source, device=device, fatal_draws=tuple(fatal)))
+            dossier = study.dossier if study else None
+            order = Admit(source=task.source, device=device, fatal_draws=tuple(fatal), dossier=dossier)
+            answer, trying = self._admit(cell, order)
             if isinstance(answer, Admitted):
                 break
             cell.end()
             if not trying or answer.out_of_memory or len(fatal) == MAX_FATAL_DRAWS:
                 return answer
             fatal.append(trying)
-        judge = Judge(task, device, cell)
+        judge = Judge(task, device, cell, study or Study(b""))
+        if study:
+            return judge
         run = self._run_reference(judge, "baseline")
-        if isinstance(run.findings, Findings) and run.correct:
-            judge.baseline = run.findings.timing
+        if isinstance(run.findings, Findings) and run.findings.timing and run.findings.dossier:
+            judge.study = Study(run.findings.dossier, {"eager": run.findings.timing})
+            self._studies.put((task.sha256, device), judge.study)
             return judge
         cell.end()
         if isinstance(run.findings, Unfit):
@@ -161,32 +196,34 @@ class Bench:
         except ChannelError:
             return Unfit(reason=death_of(cell, "task").cause), trying
 
-    def _run_reference(self, judge: Judge, role: Literal["baseline", "control"]) -> Run:
+    def _run_reference(self, judge: Judge, purpose: Purpose, compiled: bool = False) -> Run:
         program = Program(
             code=judge.task.source,
             class_name="Model",
             device=judge.device,
             builds={},
             support_library=self.support_library,
+            compiled=compiled,
         )
-        return self._run(judge, program, role, self.limits.task_s)
+        return self._run(judge, program, purpose, self.limits.task_s)
 
-    def _run(
-        self, judge: Judge, program: Program, role: Literal["baseline", "control", "submission"], run_s: float
-    ) -> Run:
+    def _run(self, judge: Judge, program: Program, purpose: Purpose, run_s: float) -> Run:
         judges_end, runners_end = socket.socketpair()
-        with judges_end, runners_end, self.cells.spawn("runner", judge.device == "cuda", runners_end) as runner:
+        with judges_end, runners_end, self._runners.take(judge.device, runners_end) as runner:
             runners_end.close()
             runner.channel.send(program)
             channel = judge.cell.channel
             channel.deadline = time.monotonic() + run_s + self.limits.task_s
-            findings: Findings | Unfit
             try:
-                channel.send(Examine(role=role, runner_pid=runner.pid, run_s=run_s), [judges_end.fileno()])
+                channel.send(Examine(purpose=purpose, runner_pid=runner.pid, run_s=run_s), [judges_end.fileno()])
                 judges_end.close()
-                findings = channel.receive(Findings, Unfit)
+                findings = channel.receive(Timed, Findings, Unfit)
+                self._runners.prepare(judge.device)
+                if isinstance(findings, Timed):
+                    findings = channel.receive(Findings, Unfit)
             except ChannelError:
                 findings = Unfit(reason="the judge crashed or hung")
+            assert isinstance(findings, Findings | Unfit)
             last_word = None
             if isinstance(findings, Findings) and findings.outcome == "runner_gone":
                 runner.channel.deadline = time.monotonic() + LAST_WORD_S

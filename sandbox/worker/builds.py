@@ -7,17 +7,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from agent_env.records import Machine
 from agent_env.sandbox.builder import flags
 from agent_env.sandbox.builder.job import BuildJob
 from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
+from agent_env.sandbox.contract.disk_cache import DiskCache
 from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY
-from agent_env.sandbox.worker.build_cache import BuildCache
 from agent_env.sandbox.worker.cells import Cells, WorkerBroken
 from agent_env.sandbox.worker.headers import Headers
 from agent_env.sandbox.worker.outcomes import Decided, death_of
 
+CACHE_FORMAT = 1
 CONTROL_BUILD_S = 600
 
 
@@ -25,7 +28,7 @@ class Builds:
     def __init__(self, cells: Cells, headers: Headers, machine: Machine) -> None:
         self.cells, self.headers, self.toolchain = cells, headers, headers.toolchain
         self.capability = machine.gpu.compute_capability if machine.gpu else DEFAULT_CAPABILITY
-        self.cache = BuildCache(cells.config.cache, cells.config.cache_mb)
+        self.cache = DiskCache(cells.config.cache / f"builds-{CACHE_FORMAT}", cells.config.cache_mb)
         # The processor counts because of -march=native, and the builder's own text because it shapes the result.
         builder = b"".join(path.read_bytes() for path in sorted(Path(flags.__file__).parent.glob("*.py")))
         # So does the sandbox: a build that was made without one may hold what it read of the user's files.
@@ -33,7 +36,7 @@ class Builds:
 
     def get(self, request: BuildRequest) -> BuildResult:
         key = hashlib.sha256(self._context + request.key.encode()).hexdigest()
-        if result := self.cache.get(key):
+        if result := self._cached(key):
             return result
         try:
             result = self._build(request, self.cells.config.limits.build_s)
@@ -42,10 +45,21 @@ class Builds:
             raise
         # An error at a line of the submission is its own. Any other may be a passing fault of this machine.
         if result.outcome == "built" or (result.outcome == "failed" and result.errors[0].file):
-            self.cache.put(key, result)
+            self.cache.add(key, result.model_dump_json().encode())
         elif result.outcome == "failed":
             self._check_compilers(request)
         return result
+
+    def _cached(self, key: str) -> BuildResult | None:
+        if (data := self.cache.get(key)) is None:
+            return None
+        try:
+            result = BuildResult.model_validate_json(data)
+        except ValidationError:
+            self.cache.discard(key)
+            return None
+        build = result.build.model_copy(update={"cached": True, "build_s": 0.0, "cpu_s": 0.0})
+        return result.model_copy(update={"build": build})
 
     def _build(self, request: BuildRequest, limit_s: float) -> BuildResult:
         job = BuildJob(

@@ -21,6 +21,7 @@ from agent_env.sandbox.contract.messages import Refusal, WorkerConfig
 from agent_env.sandbox.contract.slots import Slot, slots_of
 from agent_env.sandbox.isolation import namespaces, view
 from agent_env.sandbox.isolation.confine import Walls
+from agent_env.sandbox.worker.cores import Cores
 from agent_env.sandbox.worker.watchdog import usage_by_group
 from agent_env.sandbox.worker.zygote import Confined, Reap, Reaped, Role, Spawn, Spawned
 
@@ -29,7 +30,6 @@ START_S = DEATH_S = 60
 KEPT_OUTPUT_BYTES = 2000
 BUILDER_FRAME_BYTES = 64 << 20
 BUILD_NICENESS = 10
-GPU_TIMING_CORES = 4
 
 
 class WorkerBroken(Exception):
@@ -41,6 +41,8 @@ class Cell:
         self.cells, self.pid, self.channel, self.walls, self.slot = cells, pid, channel, walls, slot
         self.breach: str | None = None
         """The limit for which it was killed."""
+        self.waiting = slot.kind == "runner"
+        """For its submission. Until then there is nothing to watch."""
         self.exit_code: int | None = None
         self.output_tail = b""
         self._listener = threading.Thread(target=self._listen, args=[output], daemon=True)
@@ -75,8 +77,10 @@ class Cell:
 
 
 class Cells:
-    def __init__(self, config: WorkerConfig, zygote: Channel, toolchain: Toolchain, own_users: bool) -> None:
-        self.config, self.own_users = config, own_users
+    def __init__(
+        self, config: WorkerConfig, zygote: Channel, toolchain: Toolchain, own_users: bool, cores: Cores
+    ) -> None:
+        self.config, self.own_users, self._cores = config, own_users, cores
         self._zygote, self._zygote_lock = zygote, threading.Lock()
         self._readable = view.readable_paths(toolchain.compiler, toolchain.cuda_home)
         self._readable += filter(None, [config.cache / "headers", config.prebuilt_headers])
@@ -84,16 +88,15 @@ class Cells:
         for slot in slots_of(config):
             self._free.setdefault(slot.kind, queue.SimpleQueue()).put(slot)
         self._living: set[Cell] = set()
-        self._cores = sorted(os.sched_getaffinity(0))
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def spawn(self, role: Role, on_gpu: bool = False, judge: socket.socket | None = None) -> Cell:
+    def spawn(self, role: Role, on_gpu: bool = False) -> Cell:
         slot = self._free[{"runner": "runner", "judge": "judge", "probe": "judge"}.get(role, "helper")].get()
         walls = self._walls(role, on_gpu, slot)
         ours, theirs = socket.socketpair()
         output, cell_output = os.pipe()
         with self._asking_zygote() as zygote:
-            zygote.send(Spawn(role=role, walls=walls), [cell_output, *(end.fileno() for end in (theirs, judge) if end)])
+            zygote.send(Spawn(role=role, walls=walls), [cell_output, theirs.fileno()])
             pid = zygote.receive(Spawned).pid
         os.close(cell_output)
         theirs.close()
@@ -150,30 +153,19 @@ class Cells:
             trusted=role in ("judge", "probe"),
             gpu=on_gpu,
             uid=slot.uid if self.own_users else None,
+            gid=slot.gid,
             scratch=scratch or Path(tempfile.mkdtemp(prefix=".scratch-", dir=config.cache)),
             readable=tuple(self._readable),
             hidden=tuple(view.hidden_paths()),
             devices=tuple(view.device_paths(config.gpu_minor if on_gpu else None)),
-            cores=tuple(self._cores_of_timer(role, on_gpu) if times else self._building_cores()),
+            cores=self._cores_of_timer(role, on_gpu) if times else self._cores.building,
             niceness=0 if times else BUILD_NICENESS,
         )
 
-    def _cores_of_timer(self, role: Role, on_gpu: bool) -> list[int]:
-        """On a GPU, judge and runner both spin during a round, and must not slow each other."""
-        cores = self._timing_cores(on_gpu)
-        half = len(cores) // 2
-        return (cores[:half] if role == "judge" else cores[half:]) or cores
-
-    def _timing_cores(self, on_gpu: bool) -> list[int]:
+    def _cores_of_timer(self, role: Role, on_gpu: bool) -> tuple[int, ...]:
         if not on_gpu:
-            return self._cores[-1:]
-        skipped = GPU_TIMING_CORES * self.config.gpu_ordinal
-        return self._cores[::-1][skipped : skipped + GPU_TIMING_CORES] or self._cores
-
-    def _building_cores(self) -> list[int]:
-        """A small machine can't spare the cores that time. There, builds only yield to them."""
-        spare = self._cores[: -max(1, GPU_TIMING_CORES * self.config.gpus_in_machine)]
-        return spare if len(spare) >= GPU_TIMING_CORES else self._cores
+            return self._cores.cpu_target
+        return self._cores.gpu_judge if role == "judge" else self._cores.gpu_runner
 
     def _wipe(self, walls: Walls) -> None:
         if walls.sandbox == "none":
@@ -184,7 +176,7 @@ class Cells:
             done = subprocess.run(
                 ["sh", "-c", script, walls.scratch],
                 user=walls.uid,
-                group=walls.uid,
+                group=walls.gid,
                 extra_groups=[],
                 capture_output=True,
             )
@@ -195,7 +187,7 @@ class Cells:
         limits = self.config.limits
         while True:
             time.sleep(WATCH_EVERY_S)
-            if watched := [cell for cell in list(self._living) if not cell.walls.trusted]:
+            if watched := [cell for cell in list(self._living) if not (cell.walls.trusted or cell.waiting)]:
                 usage = usage_by_group()
                 for cell in watched:
                     if usage.memory_kb[cell.pid] > limits.memory_mb << 10:

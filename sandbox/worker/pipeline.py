@@ -1,15 +1,17 @@
 """One submission's way: scout, build, run, verdict."""
 
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from agent_env.records import Device, Machine, Phase, Status, Verdict
+from agent_env.records import Advice, Device, KernelResources, KernelTime, Machine, Phase, Status, Verdict
 from agent_env.sandbox.builder.diagnostics import missing_toolkit_part
 from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
-from agent_env.sandbox.contract.messages import Failure, Order, Program, Scouted, Unfit
+from agent_env.sandbox.contract.messages import Failure, Findings, Order, Program, Scouted, Unfit
 from agent_env.sandbox.worker.bench import Bench
 from agent_env.sandbox.worker.builds import Builds
 from agent_env.sandbox.worker.cells import Cells
@@ -29,7 +31,7 @@ class Workshop:
 
 
 class Pipeline:
-    def __init__(self, workshop: Workshop, order: Order) -> None:
+    def __init__(self, workshop: Workshop, order: Order, received: float) -> None:
         self.machine, self.cells, self.builds, self.bench = (
             workshop.machine,
             workshop.cells,
@@ -37,14 +39,14 @@ class Pipeline:
             workshop.bench,
         )
         self.task, self.code, self.limits = order.task, order.code, workshop.cells.config.limits
-        self.device: Device = order.device or "cuda"
-        self.may_choose_cpu = order.device is None and not self.machine.gpu
+        self.method, self.received, self.queue_s = order.method, received, time.monotonic() - received
+        self.device: Device = self.method.device or "cuda"
+        self.may_choose_cpu = self.method.device is None and not self.machine.gpu
         self.requests: dict[str, BuildRequest] = {}
         self.results: dict[str, BuildResult] = {}
         self.measured: dict[str, Any] = {}
 
     def run(self) -> Verdict:
-        started = time.monotonic()
         try:
             self._validate() if self.code is None else self._score()
             ending: dict[str, Any] = {"status": "correct"}
@@ -56,7 +58,8 @@ class Pipeline:
             device=self.device,
             machine=self.machine,
             builds=tuple(result.build for result in self.results.values()),
-            total_s=time.monotonic() - started,
+            queue_s=self.queue_s,
+            total_s=time.monotonic() - self.received,
             **ending,
             **self.measured,
         )
@@ -65,8 +68,19 @@ class Pipeline:
         self.device = "cpu" if self.may_choose_cpu else self.device
         if self.device == "cuda" and not self.machine.gpu:
             raise Decided("not_run", "task", NO_GPU)
+        with self._holding_device():
+            self.measured = self._baseline()
+
+    @contextmanager
+    def _holding_device(self) -> Iterator[None]:
+        asked = time.monotonic()
         with self.bench.hold(self.device):
-            self.measured["baseline"] = self.bench.judge_of(self.task, self.device).baseline
+            self.queue_s += time.monotonic() - asked
+            yield
+
+    def _baseline(self) -> dict[str, Any]:
+        mode, timing = self.bench.baseline_of(self.task, self.device, self.method.baseline)
+        return {"baseline": timing, "baseline_mode": mode}
 
     def _score(self) -> None:
         if self.device == "cuda" and not self.machine.gpu:
@@ -77,7 +91,8 @@ class Pipeline:
             self.device = "cpu"
         with ThreadPoolExecutor(1) as beside:
             # A new task is admitted while the compilers work. If it is unfit, that outranks the submission's fault.
-            admission = None if self.bench.is_ready(self.task, self.device) else beside.submit(self._admit)
+            ready = self.bench.is_ready(self.task, self.device, self.method.baseline)
+            admission = None if ready else beside.submit(self._admit)
             try:
                 self._build_what_it_asks_for(self._scout(), None)
             finally:
@@ -88,13 +103,15 @@ class Pipeline:
 
     def _admit(self) -> None:
         with self.bench.hold(self.device):
-            self.bench.judge_of(self.task, self.device)
+            self._baseline()
 
     def _compile_only(self, scouted: Scouted, init_args: bytes) -> Decided:
         self._build_what_it_asks_for(scouted, init_args)
         for key, result in self.results.items():
             if result.outcome != "built":
                 return self._build_failure(key)
+        if self.method.advice:
+            self.measured["advice"] = Advice(resources=self._resources())
         if any(request.with_cuda for request in self.requests.values()):
             return Decided("not_run", "run", f"{NO_GPU} The CUDA code was compiled, without errors.")
         return Decided("not_run", "run", f"{NO_GPU} No CUDA code was compiled, since none was passed to load_inline.")
@@ -155,16 +172,19 @@ class Pipeline:
 
     def _run(self) -> bool:
         """False if the runner asked for another build, which is made while the device is free for others."""
-        with self.bench.hold(self.device):
-            run, baseline = self.bench.run_submission(self.task, self._program())
+        with self._holding_device():
+            baseline = self._baseline()
+            run = self.bench.run_submission(self.task, self._program())
+            kernels = self.bench.profile(self.task, self._program()) if run.correct and self.method.advice else ()
         findings = run.findings
         if isinstance(findings, Unfit):
             raise Decided("rejected", "run", "The judge failed twice with this submission, and works without it.")
         self.measured = {"accuracy": findings.accuracy, "seeds": findings.seeds}
+        self.measured["advice"] = self._advice(findings, kernels) if self.method.advice else None
         if run.death.status == "rejected":
             raise run.death
         if findings.outcome == "correct":
-            self.measured |= {"kernel": findings.timing, "baseline": baseline, "library_share": findings.library_share}
+            self.measured |= {"kernel": findings.timing, "library_share": findings.library_share, **baseline}
             return True
         if findings.outcome == "timeout":
             raise Decided("timeout", "run", f"Running it took more than {self.limits.run_s:g} s.")
@@ -175,6 +195,17 @@ class Pipeline:
         if run.last_word and self._build(run.last_word.requests):
             return False
         raise run.death
+
+    def _advice(self, findings: Findings, kernels: tuple[KernelTime, ...]) -> Advice:
+        share, gpu = None, self.machine.gpu
+        if self.device == "cuda" and gpu and findings.timing and findings.bytes_moved:
+            share = findings.bytes_moved / (findings.timing.call_us * 1e3) / gpu.bandwidth_gb_s
+        return Advice(
+            times=kernels, resources=self._resources(), bytes_moved=findings.bytes_moved, bandwidth_share=share
+        )
+
+    def _resources(self) -> tuple[KernelResources, ...]:
+        return tuple(kernel for result in self.results.values() for kernel in result.resources)
 
     def _decide(self, failure: Failure, phase: Phase) -> Decided:
         if failure.kind == "build" and failure.build_key in self.results and self.results[failure.build_key].errors:

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,14 +22,15 @@ from agent_env.sandbox.isolation.refusal import cannot_confine
 from agent_env.sandbox.worker.bench import Bench
 from agent_env.sandbox.worker.builds import Builds
 from agent_env.sandbox.worker.cells import Cells, WorkerBroken
+from agent_env.sandbox.worker.cores import Cores
 from agent_env.sandbox.worker.headers import Headers
 from agent_env.sandbox.worker.pipeline import Pipeline, Workshop
 from agent_env.sandbox.worker.zygote import Awake
 
 
 class Server:
-    def __init__(self, config: WorkerConfig, caller: Channel) -> None:
-        self.config, self.caller = config, caller
+    def __init__(self, config: WorkerConfig, caller: Channel, cores: Cores) -> None:
+        self.config, self.caller, self.cores = config, caller, cores
         self._sending = threading.Lock()
         self._cells: Cells | None = None
 
@@ -41,7 +43,7 @@ class Server:
             self.caller.receive(Hello)
             workshop = pool.submit(self._start, zygote, own_users, self.caller.receive_fds(2))
             while True:
-                pool.submit(self._score, workshop.result, self.caller.receive(Order))
+                pool.submit(self._score, workshop.result, self.caller.receive(Order), time.monotonic())
         except ChannelError:
             self._exit(0)
 
@@ -52,7 +54,7 @@ class Server:
                 raise SetupError(awake.reason)
             config, toolchain = self.config, awake.toolchain
             (config.cache / "headers").mkdir(parents=True, exist_ok=True)
-            cells = self._cells = Cells(config, zygote, toolchain, own_users)
+            cells = self._cells = Cells(config, zygote, toolchain, own_users, self.cores)
             try:
                 cells.spawn("scout").end()
             except SetupError as error:
@@ -66,9 +68,9 @@ class Server:
         except BaseException as error:
             self._give_up(error)
 
-    def _score(self, workshop: Callable[[], Workshop], order: Order) -> None:
+    def _score(self, workshop: Callable[[], Workshop], order: Order, received: float) -> None:
         try:
-            self._send(Delivery(number=order.number, verdict=Pipeline(workshop(), order).run()))
+            self._send(Delivery(number=order.number, verdict=Pipeline(workshop(), order, received).run()))
         except BaseException as error:
             self._give_up(error)
 
@@ -81,6 +83,7 @@ class Server:
             torch=toolchain.torch_version,
             compiler=toolchain.compiler_version,
             cuda=toolchain.nvcc_version,
+            driver=self.config.gpu_driver if gpu else None,
         )
 
     def _notify(self, text: str) -> None:

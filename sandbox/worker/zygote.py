@@ -20,7 +20,7 @@ from agent_env.sandbox.builder.toolchain import Toolchain, inspect_toolchain
 from agent_env.sandbox.contract.channel import Channel, PeerGone
 from agent_env.sandbox.contract.messages import Refusal
 from agent_env.sandbox.isolation import linux
-from agent_env.sandbox.isolation.confine import Walls, confine, fork_cell
+from agent_env.sandbox.isolation.confine import Walls, confine, fork_cell, move_in
 
 Role = Literal["probe", "builder", "judge", "scout", "runner"]
 
@@ -30,7 +30,7 @@ class Awake(Record):
 
 
 class Spawn(Record):
-    """Carries descriptors: the cell's output, its socket to the supervisor and, for a runner, one to the judge."""
+    """Carries descriptors: the cell's output, and its socket to the supervisor."""
 
     role: Role
     walls: Walls
@@ -42,6 +42,16 @@ class Spawned(Record):
 
 class Confined(Record):
     """A cell's first message, sent before it knows of any submission."""
+
+
+class Warm(Record):
+    """A runner has started CUDA, and waits for its turn."""
+
+    usable: bool
+
+
+class Begin(Record):
+    """Carries a runner's socket to the judge. The runner echoes it."""
 
 
 class Reap(Record):
@@ -74,9 +84,9 @@ def serve(supervisor: Channel) -> None:
         if isinstance(order, Reap):
             supervisor.send(Reaped(exit_code=_reap(order.pid, exit_codes)))
             continue
-        fds = supervisor.receive_fds(3)
+        fds = supervisor.receive_fds(2)
         if not (pid := fork_cell(order.walls)):
-            _become(roles[order.role], order.walls, fds)
+            _become(roles[order.role], order, *fds)
         for fd in fds:
             os.close(fd)
         supervisor.send(Spawned(pid=pid))
@@ -108,30 +118,45 @@ def _shut_down_nvml() -> None:
             pass
 
 
-def _become(role: Callable[..., None], walls: Walls, fds: list[int]) -> NoReturn:
+def _become(role: Callable[..., None], order: Spawn, output: int, supervisor_fd: int) -> NoReturn:
     try:
-        output, *sockets = fds
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *sockets}:
+        for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, supervisor_fd}:
             os.closerange(fd, fd + 1)
-        for fd in sockets:
-            os.set_inheritable(fd, False)
-        channels = [Channel(socket.socket(fileno=fd)) for fd in sockets]
+        supervisor, walls = _channel_of(supervisor_fd), order.walls
         try:
             confine(walls)
+            if order.role != "runner":
+                move_in(walls)
         except OSError as error:
-            channels[0].send(Refusal(reason=str(error)))
+            supervisor.send(Refusal(reason=str(error)))
             os._exit(1)
         sys.modules["torch"].set_num_threads(min(len(walls.cores), 8))
-        channels[0].send(Confined())
-        role(*channels)
+        supervisor.send(Confined())
+        role(supervisor, *([_wait_for_a_judge(supervisor, walls)] if order.role == "runner" else []))
         os._exit(0)
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def _wait_for_a_judge(supervisor: Channel, walls: Walls) -> Channel:
+    from agent_env.sandbox.runner.main import warm_up
+
+    supervisor.send(Warm(usable=warm_up(walls.gpu)))
+    supervisor.receive(Begin)
+    judge = _channel_of(supervisor.receive_fds(1)[0])
+    move_in(walls)
+    supervisor.send(Begin())
+    return judge
+
+
+def _channel_of(fd: int) -> Channel:
+    os.set_inheritable(fd, False)
+    return Channel(socket.socket(fileno=fd))
 
 
 def _reap(leader: int, exit_codes: dict[int, int]) -> int | None:

@@ -10,7 +10,7 @@ import pytest
 from agent_env import KernelEnv, Limits, SetupError
 from agent_env.sandbox.host import image
 from agent_env.sandbox.host.gpus import Gpu
-from agent_env.sandbox.host.launch import worker_config
+from agent_env.sandbox.host.launch import Duty, worker_config
 from agent_env.sandbox.host.scorer import choose_sandbox
 from tests.kernels import ROOT
 
@@ -19,7 +19,7 @@ GPU = Gpu("GPU-01234567-89ab-cdef-0123-456789abcdef", 1, 1)
 
 def test_the_container_has_the_walls_that_the_docs_promise(engine):
     before = set(engine.containers.list())
-    with KernelEnv(device="cpu", sandbox="docker") as env:
+    with KernelEnv(device="cpu", sandbox="docker", reuse="builds") as env:
         env.machine()
         (container,) = set(engine.containers.list()) - before
         walls = container.attrs["HostConfig"]
@@ -34,7 +34,7 @@ def test_the_container_has_the_walls_that_the_docs_promise(engine):
 def test_a_container_asks_for_its_own_gpu_and_mounts_only_its_socket():
     container = pytest.importorskip("agent_env.sandbox.host.container")
     shipped = getattr(container.options, "__wrapped__", container.options)
-    options = shipped(worker_config("docker", Limits(), GPU, 2, Path("/cache")), "/a/socket")
+    options = shipped(worker_config(Duty("docker", Limits(), GPU, 2), Path("/cache")), "/a/socket")
     (request,) = options["device_requests"]
     assert (request["DeviceIDs"], request["Count"], request["Capabilities"]) == ([GPU.uuid], 0, [["gpu"]])
     assert [mount["Source"] for mount in options["mounts"]] == ["/a/socket"]

@@ -104,7 +104,7 @@ def test_a_restarted_engine_costs_no_verdict(engine, lacking_docker, monkeypatch
         monkeypatch.setenv("DOCKER_HOST", private.host)
         try:
             light_image.load_into(private.start())
-            with KernelEnv(device="cpu", sandbox="docker") as env:
+            with KernelEnv(device="cpu", sandbox="docker", reuse="builds") as env:
                 pending = pool.submit(env.score, drift_task(), code)
                 (runner,) = wait_until(lambda: named(name))
                 private.stop()
@@ -119,7 +119,7 @@ def test_a_restarted_engine_costs_no_verdict(engine, lacking_docker, monkeypatch
 
 def test_a_submission_that_kills_its_worker_is_blamed_and_its_neighbour_is_not():
     # Only possible with no sandbox. It stands for a fault in the kernel or the driver.
-    with KernelEnv(device="cpu", sandbox="none") as env:
+    with KernelEnv(device="cpu", sandbox="none", reuse="builds") as env:
         codes = [at_first_call("os.kill(os.getppid(), 9)"), behaviour()]
         verdicts = env.score_many([(drift_task(), code) for code in codes])
     assert [(verdict.status, verdict.reward > 0) for verdict in verdicts] == [("rejected", False), ("correct", True)]
@@ -128,7 +128,7 @@ def test_a_submission_that_kills_its_worker_is_blamed_and_its_neighbour_is_not()
 def test_a_machine_that_breaks_gives_no_reward_and_can_heal(monkeypatch):
     code, name = dawdler(2)
     monkeypatch.setattr(station, "RESTART_PATIENCE_S", 0)
-    with KernelEnv(device="cpu", sandbox="local") as env, ThreadPoolExecutor() as pool:
+    with KernelEnv(device="cpu", sandbox="local", reuse="builds") as env, ThreadPoolExecutor() as pool:
         episode = env.reset(drift_task())
         pending = pool.submit(episode.call, "submit_kernel", {"kernel_code": code})
         (runner,) = wait_until(lambda: named(name))

@@ -1,0 +1,66 @@
+"""Keeps the next runner ready. Starting CUDA takes longer than timing a kernel, and would disturb a round."""
+
+import socket
+import time
+from contextlib import suppress
+
+from agent_env.records import Device
+from agent_env.sandbox.contract.channel import ChannelError
+from agent_env.sandbox.worker.cells import START_S, Cell, Cells, WorkerBroken
+from agent_env.sandbox.worker.zygote import Begin, Warm
+
+
+class Runners:
+    """Only for whoever holds the device."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
+        self._next: Cell | None = None
+        self._warming = False
+
+    def prepare(self, device: Device) -> None:
+        """Starts to warm one up. No round may be timed until `settle` or `take`."""
+        if not self._next:
+            self._next, self._warming = self.cells.spawn("runner", device == "cuda"), True
+
+    def settle(self) -> None:
+        """One that started while a submission held all of the GPU's memory is of no use."""
+        if self._next and self._warming:
+            self._warming = False
+            if not _is_warm(self._next):
+                self._discard()
+
+    def take(self, device: Device, judge: socket.socket) -> Cell:
+        self.settle()
+        if not (self._next and self._next.walls.gpu == (device == "cuda") and _begins(self._next, judge)):
+            self._discard()
+            self.prepare(device)
+            assert self._next
+            # If this one can't use the device either, it says why when it is examined.
+            _is_warm(self._next)
+            if not _begins(self._next, judge):
+                raise WorkerBroken(f"a runner didn't start: {self._next.output_tail.decode(errors='replace')}")
+        runner, self._next, self._warming = self._next, None, False
+        runner.waiting = False
+        return runner
+
+    def _discard(self) -> None:
+        if self._next:
+            self._next.end()
+        self._next = None
+
+
+def _is_warm(cell: Cell) -> bool:
+    cell.channel.deadline = time.monotonic() + START_S
+    with suppress(ChannelError):
+        return cell.channel.receive(Warm).usable
+    return False
+
+
+def _begins(cell: Cell, judge: socket.socket) -> bool:
+    """It may have died while it waited, which must not be held against the submission."""
+    cell.channel.deadline = time.monotonic() + START_S
+    with suppress(ChannelError):
+        cell.channel.send(Begin(), [judge.fileno()])
+        return bool(cell.channel.receive(Begin))
+    return False
