@@ -1,10 +1,13 @@
 """The prompt and the device's data sheet, from templates."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
 import jinja2
+import jinja2.meta
 
+from agent_env.errors import InputError
 from agent_env.records import Device, EpisodeRules, Limits, Machine, Task
 from agent_env.sandbox.contract import rules as judging
 from agent_env.sandbox.contract.control import control_code
@@ -20,17 +23,53 @@ def _templates() -> jinja2.Environment:
     )
 
 
-def prompt_messages(task: Task, device: Device, rules: EpisodeRules, limits: Limits) -> list[dict[str, str]]:
-    system = _templates().get_template("system.md.j2")
-    # Longer than any run of backticks in the source, which then can't close its own block.
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", task.source))])
-    texts = {
-        "system": system.render(
-            device=device, rules=rules, limits=limits, judging=judging, example=control_code(device)
-        ),
-        "user": _templates().get_template("task.md.j2").render(device=device, source=task.source, fence=fence),
+def prompt_messages(
+    task: Task,
+    device: Device,
+    rules: EpisodeRules,
+    limits: Limits,
+    system_template: str | None = None,
+    task_template: str | None = None,
+) -> list[dict[str, str]]:
+    """A user's template replaces the built-in text, which it can quote as `default`. An empty message is left out."""
+    variables = {
+        "task_id": task.id,
+        "domain": task.domain,
+        "source": task.source,
+        # Longer than any run of backticks in the source, which then can't close its own block.
+        "fence": "`" * max([3, *(len(run) + 1 for run in re.findall("`+", task.source))]),
+        "device": device,
+        "rules": rules,
+        "limits": limits,
+        "example": control_code(device),
     }
-    return [{"role": role, "content": text.strip()} for role, text in texts.items()]
+    system = _templates().get_template("system.md.j2").render(variables, judging=judging).strip()
+    user = _templates().get_template("task.md.j2").render(variables).strip()
+    if system_template is not None:
+        system = _render("system", system_template, variables | {"default": system})
+    if task_template is not None:
+        user = _render("task", task_template, variables | {"default": user})
+    return [{"role": role, "content": text} for role, text in {"system": system, "user": user}.items() if text]
+
+
+def _render(name: str, template: str, variables: dict[str, Any]) -> str:
+    try:
+        compiled, used = _compile(template)
+        text = compiled.render(variables).strip()
+    except jinja2.TemplateSyntaxError as error:
+        hint = "Put literal braces between {% raw %} and {% endraw %}."
+        raise InputError(f"the {name} template, line {error.lineno}: {error.message}. {hint}") from None
+    except Exception as error:  # a template's expressions can raise anything
+        raise InputError(f"the {name} template: {error}. Its variables are {', '.join(variables)}.") from None
+    if name == "task" and not used & {"source", "default"}:
+        raise InputError("the task template must show the task, with {{ source }} or {{ default }}")
+    return text
+
+
+@lru_cache(maxsize=16)
+def _compile(template: str) -> tuple[jinja2.Template, set[str]]:
+    """With the variables that it uses."""
+    return _templates().from_string(template), jinja2.meta.find_undeclared_variables(_templates().parse(template))
 
 
 def describe_machine(machine: Machine, device: Device) -> str:
