@@ -85,3 +85,8 @@ class Episode:
             return Step(observation="Submitted. The episode is over.", done=True, verdict=verdict)
         budget = f"Submissions left: {self.submissions_left}." + " The episode is over." * self.done
         return Step(observation=f"{verdict.feedback}\n{budget}", done=self.done, verdict=verdict)
+
+
+def validate_task_of(episode: Episode) -> asyncio.Future[Verdict]:
+    """Whether its task is fit to be scored. Waits its turn among the submissions."""
+    return asyncio.get_running_loop().run_in_executor(episode._threads, episode._scorer.validate, episode.task)

@@ -123,6 +123,11 @@ class RunWriter(Run):
             "REPLACE INTO episodes VALUES (?, ?, ?, ?)", episode.id, episode.group_id, episode.outcome, record
         )
 
+    def discard(self) -> None:
+        """Deletes the run, so that the folder takes any config again."""
+        for name in (MANIFEST, DATABASE):
+            (self.folder / name).unlink()
+
     def _create(self, kind: str, config: dict[str, Any]) -> None:
         """The manifest comes last and at once, so a folder that has one is whole."""
         with self._errors():

@@ -35,14 +35,19 @@ class Turn(Record):
 
     message: int
     finish_reason: str | None = None
+    cut: bool = Field(default=False, description="it reached a limit on tokens, so none of its calls was run")
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     generation_s: float | None = None
     prompt_token_ids: tuple[int, ...] | None = None
     token_ids: tuple[int, ...] | None = None
+    extends_previous: bool | None = Field(
+        default=None, description="whether its prompt's ids begin with the prompt and the reply of the turn before"
+    )
     logprobs: tuple[float, ...] | None = None
     malformed_calls: tuple[str, ...] = Field(default=(), description="arguments as written, where `messages` has {}")
     calls_in_text: int = Field(default=0, description="tool calls that the server left unparsed")
+    reasoning_items: tuple[dict[str, Any], ...] = Field(default=(), description="as the Responses API gave them")
 
 
 class StoredEpisode(Record):

@@ -53,7 +53,11 @@ def submission_reward(submission: StoredSubmission, formula: Formula = default) 
     verdict = submission.verdict
     if not verdict or (verdict.status != "correct" and verdict.status not in OWN_FAULT):
         return None
-    if (reward := formula(verdict)) is None:
+    try:
+        reward = formula(verdict)
+    except Exception as error:  # the user's own code
+        raise InputError(f"the reward formula failed on a verdict that is {verdict.status}: {error!r}") from error
+    if reward is None:
         return None
     if not isinstance(reward, int | float) or not math.isfinite(reward):
         raise InputError(f"a reward must be a finite number or None, and the formula gave {reward!r}")

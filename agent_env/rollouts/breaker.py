@@ -1,0 +1,35 @@
+"""Stops a run in which the scorer or the server keeps failing, before it uses up every episode that way."""
+
+from collections import deque
+
+from agent_env.errors import SetupError
+from agent_env.rollouts.stops import SERVERS_FAULT, is_the_models_doing
+from agent_env.runs.records import StoredEpisode
+
+SCORER_FAILURES, OF_THE_LAST = 5, 100
+# An outage fails all the episodes under way together, so the server's allowance is in rounds of them.
+SERVER_ROUNDS, SERVER_FAILURES_AT_LEAST = 4, 8
+
+
+class Breaker:
+    def __init__(self, concurrency: int) -> None:
+        self._scorer_failed = deque[bool](maxlen=OF_THE_LAST)
+        self._in_a_row, self._allowed = 0, max(SERVER_ROUNDS * concurrency, SERVER_FAILURES_AT_LEAST)
+
+    def watch(self, episode: StoredEpisode) -> None:
+        reason = episode.stop_reason
+        if episode.submissions:
+            self._scorer_failed.append(reason == "scorer_error")
+        if reason in SERVERS_FAULT or (reason == "time_limit" and not episode.turns):
+            self._in_a_row += 1
+        elif is_the_models_doing(reason, bool(episode.submissions)):
+            self._in_a_row = 0
+        if reason == "scorer_error" and (failures := sum(self._scorer_failed)) >= SCORER_FAILURES:
+            raise SetupError(
+                f"the scorer failed in {failures} of the last {len(self._scorer_failed)} episodes that used it "
+                f"({episode.detail}). `agent-env doctor` checks this machine."
+            )
+        if self._in_a_row >= self._allowed:
+            raise SetupError(
+                f"the model's server failed {self._in_a_row} episodes in a row ({episode.detail or reason})"
+            )

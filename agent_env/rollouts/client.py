@@ -1,0 +1,173 @@
+"""Asks the model through the `openai` SDK. The only layer that retries, and shared by all episodes of a run."""
+
+import asyncio
+import json
+import random
+import re
+import time
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import ValidationError
+
+from agent_env.errors import InputError, SetupError
+from agent_env.rollouts import chat_api, responses_api
+from agent_env.rollouts.credentials import Credentials
+from agent_env.rollouts.failures import Failure, failure_of
+from agent_env.rollouts.notices import Notices, one_line
+from agent_env.rollouts.options import Endpoint, Policy
+from agent_env.rollouts.replies import Api, Json, Reply, Request
+
+APIS: dict[str, Api] = {"chat": chat_api, "responses": responses_api}
+CONNECT_S = 10.0
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 60.0
+LONGEST_RETRY_AFTER_S = 3600.0
+# For failures that cost a whole generation each time, and for an address that has never answered.
+FEW_RETRIES = 2
+ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+
+
+class OutOfTime(Exception):
+    """The episode's own limit passed while the model was writing."""
+
+
+class ModelClient:
+    def __init__(
+        self, endpoint: Endpoint, policy: Policy, credentials: Credentials, notices: Notices, *, proven: bool
+    ) -> None:
+        """`proven`: the server has accepted this policy before, when the run was started."""
+        import openai  # slow to load, and a trainer's process may hold another version or none
+
+        self.replies = 0
+        self.has_parsed_a_call = False
+        self._endpoint, self._policy, self._credentials, self._notices = endpoint, policy, credentials, notices
+        self._api, self._proven, self._paused_until = APIS[policy.api], proven, 0.0
+        url = urlsplit(endpoint.base_url)
+        self._sdk = openai.AsyncOpenAI(
+            base_url=url._replace(query="", fragment="").geturl(),
+            default_query=dict(parse_qsl(url.query)),
+            api_key=credentials.api_key,
+            default_headers=credentials.headers,
+            timeout=openai.Timeout(endpoint.request_timeout_s, connect=CONNECT_S),
+            max_retries=0,
+        )
+
+    async def aclose(self) -> None:
+        await self._sdk.close()
+
+    async def ask(self, request: Request, within_s: float | None) -> tuple[Reply, float]:
+        """The reply and its seconds. Pauses and failed tries are not the model's, so they count towards no limit.
+
+        A `Failure` ends the episode, and an `AgentEnvError` the run.
+        """
+        body, failures, replies_seen = self._body_of(request), 0, self.replies
+        while True:
+            while (pause_s := self._paused_until - time.monotonic()) > 0:
+                await asyncio.sleep(pause_s + random.uniform(0, min(pause_s, FIRST_PAUSE_S)))
+            started = time.monotonic()
+            try:
+                async with asyncio.timeout(within_s):
+                    reply = await self._send(body)
+            except TimeoutError:
+                raise OutOfTime from None
+            except Failure as raw:
+                failure = Failure(raw.kind, one_line(self._credentials.hide(raw.detail)), raw.retry_after_s)
+                # While other requests get through, a rate limit is a queue and no reason to give up.
+                queued = failure.kind == "rate_limit" and self.replies > replies_seen
+                failures, replies_seen = 1 if queued else failures + 1, self.replies
+                if failures > self._retries_for(failure):
+                    raise self._final(failure) from None
+                await self._pause_after(failure, failures)
+            else:
+                self.replies += 1
+                self.has_parsed_a_call |= bool(reply.calls)
+                return reply, time.monotonic() - started
+
+    def _body_of(self, request: Request) -> Json:
+        policy = self._policy
+        shared = {"model": policy.model, "temperature": policy.temperature, "top_p": policy.top_p, "seed": request.seed}
+        body = shared | self._api.body_of(request, policy)
+        return {key: value for key, value in body.items() if value is not None} | policy.extra_body
+
+    async def _send(self, body: Json) -> Reply:
+        import openai
+
+        try:
+            # Not `create`, whose types are OpenAI's alone and which walks the whole history again for every turn.
+            raw = await self._sdk.post(self._api.PATH, body=body, cast_to=bytes)
+        except openai.APIStatusError as error:
+            raise failure_of(error.status_code, error.response.text, error.response.headers) from None
+        except openai.APIConnectionError as error:
+            cause = error.__cause__ or error
+            # By name, since the SDK's two major versions use different HTTP libraries.
+            if type(cause).__name__ == "ReadTimeout":
+                raise Failure("timeout", f"no reply within {self._endpoint.request_timeout_s:g} s") from None
+            dropped = type(cause).__name__ in ("ReadError", "WriteError", "RemoteProtocolError")
+            raise Failure(
+                "outage" if dropped else "unreachable", f"{type(cause).__name__}: {cause}".removesuffix(": ")
+            ) from None
+        return self._read(self._credentials.hide_in_reply(raw))
+
+    def _read(self, raw: bytes) -> Reply:
+        text = raw.decode(errors="replace")
+        try:
+            document = json.loads(text)
+            if ESCAPED_SURROGATE.search(raw):
+                # Half of a pair, as a cut emoji leaves it, can't be sent back.
+                document = json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
+        except (ValueError, RecursionError):
+            raise Failure("not_json", f"the reply is not JSON: {text}") from None
+        # A gateway has sent its 200 before the provider behind it fails.
+        if isinstance(document, dict) and (error := document.get("error")):
+            code = error.get("code") if isinstance(error, dict) else None
+            raise failure_of(code if isinstance(code, int) else 502, text, {})
+        try:
+            return self._api.reply_in(document)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            where = ".".join(map(str, fault["loc"])) or "its body"
+            raise Failure("unreadable", f"the reply can't be used: {where}: {fault['msg']}") from None
+        except ValueError as error:
+            raise Failure("unreadable", f"the reply can't be used: {error}") from None
+
+    def _retries_for(self, failure: Failure) -> int:
+        if failure.kind in ("timeout", "not_json", "unreadable") or (
+            failure.kind == "unreachable" and not self.replies
+        ):
+            return min(self._endpoint.retries, FEW_RETRIES)
+        return self._endpoint.retries if failure.kind in ("unreachable", "outage", "rate_limit") else 0
+
+    async def _pause_after(self, failure: Failure, failures: int) -> None:
+        asked_s = failure.retry_after_s or 0
+        if asked_s > LONGEST_RETRY_AFTER_S:
+            raise SetupError(f"the server asks for a pause of {asked_s / 3600:.1f} hours ({failure.detail})")
+        backoff_s = min(FIRST_PAUSE_S * 2 ** min(failures - 1, 20), LONGEST_PAUSE_S) * random.uniform(0.75, 1)
+        pause_s = max(asked_s, backoff_s)
+        if self.replies or failure.kind != "unreachable":
+            self._notices.once(failure.kind, f"A request failed, and is tried again in {pause_s:.1f} s: {failure}")
+        if failure.kind == "rate_limit":
+            self._paused_until = max(self._paused_until, time.monotonic() + pause_s)
+        else:
+            await asyncio.sleep(pause_s)
+
+    def _final(self, failure: Failure) -> Exception:
+        """What every other request would meet too ends the run."""
+        url, untried = self._credentials.shown_url, not (self.replies or self._proven)
+        match failure.kind:
+            case "denied":
+                return InputError(f"{url} refused the API key ({failure}). Check OPENAI_API_KEY or --api-key.")
+            case "not_found":
+                what = f"{self._api.PATH} or no model {self._policy.model!r}"
+                return InputError(f"{url} has no {what} ({failure}). Check the name, and the URL: most end in /v1.")
+            case "quota":
+                return SetupError(f"the account's quota at {url} is spent ({failure})")
+            case "unreachable" if not self.replies:
+                return InputError(f"can't reach {url} ({failure}). Check the URL, and that the server is up.")
+            case "rejected" if untried:
+                return InputError(f"{url} rejects the request ({failure})")
+            case "context_overflow" if untried:
+                return InputError(
+                    f"the prompt doesn't fit the model's context ({failure}). Lower max_tokens, or serve a longer one."
+                )
+            case "not_json" if untried:
+                return InputError(f"{url} is not an OpenAI-compatible server ({failure})")
+        return failure

@@ -1,0 +1,85 @@
+"""`rollout`: starts or resumes a run."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from contextlib import aclosing
+
+from anyio.from_thread import start_blocking_portal
+
+from agent_env.env import KernelEnv, TaskName
+from agent_env.errors import AgentEnvError
+from agent_env.rollouts.client import ModelClient
+from agent_env.rollouts.credentials import Credentials
+from agent_env.rollouts.notices import Notices
+from agent_env.rollouts.options import Endpoint, Policy
+from agent_env.rollouts.plan import Plan, is_worth_redoing
+from agent_env.rollouts.player import Shared
+from agent_env.rollouts.progress import show_progress
+from agent_env.rollouts.schedule import Schedule
+from agent_env.rollouts.summary import RolloutSummary, Tally
+from agent_env.runs.folder import RunWriter
+from agent_env.runs.rewards import Formula, find_formula
+
+
+def rollout(
+    env: KernelEnv,
+    tasks: TaskName | Iterable[TaskName],
+    *,
+    endpoint: Endpoint,
+    policy: Policy,
+    out: str | os.PathLike[str],
+    samples: int = 1,
+    reward: str | Formula = "default",
+    progress: bool = False,
+) -> RolloutSummary:
+    """Have a model play `samples` episodes of each task, into the run folder `out`. The same call resumes the run.
+
+    Args:
+        reward: The formula for the summary: a name, `module:function`, or a function of a verdict. The folder holds
+            measurements, so it can be read with any other.
+        progress: Show live counts on standard error.
+
+    Raises `InputError` for a wrong option, URL or key, and `SetupError` if the scorer or the server keeps failing. The
+    episodes that had ended are kept.
+    """
+    plan, credentials = Plan.of(env, tasks, samples, policy), Credentials(endpoint, policy.extra_body)
+    tally, notices = Tally(len(plan.tasks) * samples, find_formula(reward)), Notices()
+    config = plan.config(credentials)
+    env.reset(plan.tasks[0])  # refuses a machine with no target, before there is a folder
+    with RunWriter(out, "rollout", config) as run:
+        again, proven = _take_stock(run, env, tally)
+        client = ModelClient(endpoint, plan.policy, credentials, notices, proven=proven)
+        shared = Shared(plan.policy, plan.settings.rules, client, tally, notices)
+
+        async def play() -> None:
+            display = asyncio.create_task(show_progress(tally)) if progress else None
+            try:
+                async with aclosing(client):
+                    await Schedule(env, plan, run, shared, endpoint.concurrency).play(plan.to_play(run, again))
+            finally:
+                if display:
+                    display.cancel()
+
+        try:
+            # An event loop on a thread of its own, so that this also works where one is running, as in a notebook.
+            with start_blocking_portal() as portal:
+                portal.call(play)
+        except (AgentEnvError, KeyboardInterrupt):
+            # Or the folder would refuse the very change that mends the error, such as the model's right name.
+            if not (proven or client.replies or tally.summary().measured):
+                run.discard()
+            raise
+    return tally.summary()
+
+
+def _take_stock(run: RunWriter, env: KernelEnv, tally: Tally) -> tuple[set[str], bool]:
+    """The episodes to play again, and whether the model has ever replied."""
+    again, replied = set(), False
+    for episode in run.episodes():
+        replied |= bool(episode.turns)
+        if is_worth_redoing(episode, env):
+            again.add(episode.id)
+        else:
+            tally.add(episode, kept=True)
+    return again, replied

@@ -1,0 +1,171 @@
+"""Plays one episode: asks the model, runs its calls, and names why it ended."""
+
+import hashlib
+from dataclasses import dataclass
+
+from agent_env.episode import Episode
+from agent_env.records import EpisodeRules
+from agent_env.rollouts.client import ModelClient, OutOfTime
+from agent_env.rollouts.failures import Failure
+from agent_env.rollouts.notices import Notices, one_line
+from agent_env.rollouts.options import Policy
+from agent_env.rollouts.replies import Call, Json, Reply, Request
+from agent_env.rollouts.stops import Stop, is_the_models_doing
+from agent_env.rollouts.summary import Tally
+from agent_env.rollouts.transcript import Transcript
+from agent_env.runs.records import StoredEpisode, StoredSubmission
+
+CUT_ANSWER = "Error: the reply was cut off, so this call was not run."
+UNRUN_ANSWER = "Error: the episode has ended, so this call was not run."
+UNPARSED_ANSWER = (
+    "Error: your tool call could not be parsed, so it was not run. No submission was spent. "
+    "Call the tool again, with arguments that are valid JSON."
+)
+NO_PARSER = (
+    "The server left a tool call in the text of a reply. Is its tool parser on? vLLM needs --enable-auto-tool-choice "
+    "and --tool-call-parser, SGLang --tool-call-parser, and llama.cpp --jinja."
+)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the episodes of a run have in common."""
+
+    policy: Policy
+    rules: EpisodeRules
+    client: ModelClient
+    tally: Tally
+    notices: Notices
+
+
+class Player:
+    def __init__(self, episode_id: str, episode: Episode, prompt: list[dict[str, str]], shared: Shared) -> None:
+        self._id, self._episode, self._shared, self._policy = episode_id, episode, shared, shared.policy
+        self._transcript = Transcript(prompt)
+        self._tools = [_strict(tool) if shared.policy.strict_tools else tool for tool in episode.tools]
+        self._tokens_left, self._seconds_left = shared.policy.max_episode_tokens, shared.policy.max_episode_s
+
+    async def play(self) -> Stop:
+        while not (stop := self._limit_reached() or await self._take_turn()):
+            pass
+        return stop
+
+    def record(self, stop: Stop) -> StoredEpisode:
+        task, transcript = self._episode.task, self._transcript
+        measured = self._episode.reward is not None and is_the_models_doing(stop.reason, bool(transcript.submissions))
+        return StoredEpisode(
+            id=self._id,
+            group_id=task.id,
+            task_id=task.id,
+            task_sha256=task.sha256,
+            model=self._policy.model,
+            messages=tuple(transcript.messages),
+            tools=tuple(self._tools),
+            turns=tuple(transcript.turns),
+            submissions=tuple(transcript.submissions),
+            pay=self._shared.rules.pay,
+            stop_reason=stop.reason,
+            detail=stop.detail,
+            outcome="measured" if measured else "unmeasured",
+        )
+
+    def _limit_reached(self) -> Stop | None:
+        if self._episode.done:
+            return Stop("budget_spent")
+        if len(self._transcript.turns) == self._policy.max_turns:
+            return Stop("turn_limit")
+        if self._tokens_left is not None and self._tokens_left <= 0:
+            return Stop("token_limit")
+        if self._seconds_left is not None and self._seconds_left <= 0:
+            return Stop("time_limit")
+        return None
+
+    async def _take_turn(self) -> Stop | None:
+        transcript = self._transcript
+        cap = min(filter(None, (self._policy.max_tokens, self._tokens_left)), default=None)
+        if_cut = Stop("token_limit" if cap and cap == self._tokens_left else "cut_off")
+        request = Request(transcript.messages, transcript.items, self._tools, cap, self._seed())
+        try:
+            with self._shared.tally.doing("generating"):
+                reply, seconds = await self._shared.client.ask(request, self._seconds_left)
+        except OutOfTime:
+            return Stop("time_limit")
+        except Failure as failure:
+            return self._stop_for(failure)
+        self._charge(reply, seconds, cap)
+        self._note_what_is_missing(reply)
+        calls = transcript.add_reply(reply, seconds, cut=(cut := reply.is_cut(cap)))
+        if cut:
+            for call in calls:
+                transcript.answer(call, CUT_ANSWER)
+            return if_cut
+        return await self._run(calls) if calls else self._after_no_call(reply)
+
+    def _stop_for(self, failure: Failure) -> Stop:
+        if failure.kind == "cut_call":
+            return Stop("cut_off", failure.detail)
+        # Before its first reply the model has had no part in the length.
+        if failure.kind == "context_overflow" and self._transcript.turns:
+            return Stop("context_overflow", failure.detail)
+        return Stop("api_error", failure.detail)
+
+    async def _run(self, calls: list[Call]) -> Stop | None:
+        stop = None
+        for call in calls:
+            if stop:
+                self._transcript.answer(call, UNRUN_ANSWER)
+            else:
+                stop = await self._run_one(call)
+        return stop
+
+    async def _run_one(self, call: Call) -> Stop | None:
+        with self._shared.tally.doing("scoring"):
+            step = await self._episode.acall(call.name, call.arguments)
+        self._transcript.answer(call, step.observation)
+        if not step.verdict:
+            return None
+        code, message = self._episode.submissions[-1].kernel_code, self._transcript.turns[-1].message
+        self._transcript.submissions.append(
+            StoredSubmission(kernel_code=code, verdict=step.verdict, message=message, call_id=call.id)
+        )
+        # The reward is None from here on, so more turns would only cost tokens.
+        if step.status in ("infra_error", "task_error"):
+            return Stop("task_error" if step.status == "task_error" else "scorer_error", one_line(step.verdict.cause))
+        return None
+
+    def _after_no_call(self, reply: Reply) -> Stop | None:
+        if reply.refused:
+            return Stop("refusal")
+        if not reply.calls_in_text:
+            return Stop("model_stopped" if reply.text.strip() else "empty_reply")
+        # Once the parser is known to work, a call that it can't read is the model's fault, and no way out of a 0.
+        if self._shared.client.has_parsed_a_call or reply.invalid_json_in_text:
+            self._transcript.messages.append({"role": "user", "content": UNPARSED_ANSWER})
+            return None
+        return Stop("call_in_text", NO_PARSER)
+
+    def _charge(self, reply: Reply, seconds: float, cap: int | None) -> None:
+        if self._tokens_left is not None and cap:
+            self._tokens_left -= cap if reply.completion_tokens is None else reply.completion_tokens
+        if self._seconds_left is not None:
+            self._seconds_left -= seconds
+
+    def _note_what_is_missing(self, reply: Reply) -> None:
+        once = self._shared.notices.once
+        if self._policy.max_episode_tokens and reply.completion_tokens is None:
+            once("usage", "A reply came without a count of its tokens. Each such reply is charged its whole cap.")
+        if self._policy.logprobs and not reply.logprobs:
+            once("logprobs", "A reply came without logprobs.")
+        if self._policy.token_ids and not (reply.token_ids and reply.prompt_token_ids):
+            once("token_ids", "A reply came without the token ids of its prompt or its text.")
+
+    def _seed(self) -> int | None:
+        """One seed for all would make the samples of a task the same. 31 bits fit every server."""
+        if self._policy.seed is None:
+            return None
+        name = f"{self._policy.seed} {len(self._transcript.turns)} {self._id}"
+        return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) >> 1
+
+
+def _strict(tool: Json) -> Json:
+    return tool | {"function": tool["function"] | {"strict": True}}

@@ -1,0 +1,109 @@
+"""A request and a reply, whichever API carries them."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pydantic_core
+
+from agent_env.rollouts.options import Policy
+from agent_env.tools.schemas import TOOLS
+
+Json = dict[str, Any]
+
+# How Hermes, Qwen, Mistral, Llama, DeepSeek and gpt-oss open a call, and a call as bare JSON.
+CALL_IN_TEXT = re.compile(
+    r"(?:(?:<tool_call>|<function=|\[TOOL_CALLS\]|<\uff5ctool\u2581call\u2581begin|to=functions\.)(?s:.{0,40}?)"
+    rf"|\"name\"\s*:\s*\")(?:{'|'.join(TOOLS)})|<tool_call>"
+)
+JSON_CALL = re.compile(r"<tool_call>\s*(?=\{)")
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    name: str
+    arguments: str
+    extra_content: Any = None
+    """Gemini signs its reasoning here, and refuses a history without it."""
+
+    @property
+    def malformed(self) -> bool:
+        """Servers parse the calls in the history, and refuse a request in which one is not a JSON object."""
+        try:
+            return not isinstance(pydantic_core.from_json(self.arguments.strip() or "{}", allow_inf_nan=False), dict)
+        except ValueError:
+            return True
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Json
+    """As Chat Completions has it, without the calls."""
+    text: str
+    calls: tuple[Call, ...]
+    finish_reason: str | None
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    logprobs: tuple[float, ...] | None = None
+    prompt_token_ids: tuple[int, ...] | None = None
+    token_ids: tuple[int, ...] | None = None
+    items: tuple[Json, ...] = ()
+    """The output of the Responses API, which wants it back as it was."""
+
+    @property
+    def refused(self) -> bool:
+        return bool(self.message.get("refusal")) or self.finish_reason == "content_filter"
+
+    def is_cut(self, cap: int | None) -> bool:
+        """Some servers close a cut call's JSON and report `tool_calls`, so the count is checked too."""
+        return self.finish_reason == "length" or bool(self.calls and cap and (self.completion_tokens or 0) >= cap)
+
+    @property
+    def calls_in_text(self) -> int:
+        return len(CALL_IN_TEXT.findall(self._answer))
+
+    @property
+    def invalid_json_in_text(self) -> bool:
+        """A working parser leaves such a call in the text too, so it says nothing about the server."""
+        try:
+            for opening in JSON_CALL.finditer(answer := self._answer):
+                json.JSONDecoder().raw_decode(answer, opening.end())
+        except (ValueError, RecursionError):
+            return True
+        return False
+
+    @property
+    def _answer(self) -> str:
+        return self.text.rpartition("</think>")[2]
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Json]
+    items: Mapping[int, Sequence[Json]]
+    """`Reply.items` of each earlier reply, by the index of its message."""
+    tools: Sequence[Json]
+    max_tokens: int | None
+    seed: int | None
+
+
+class Api(Protocol):
+    PATH: str
+
+    def body_of(self, request: Request, policy: Policy) -> Json: ...
+
+    def reply_in(self, document: Any) -> Reply:
+        """Raises `ValueError` if the document holds no reply."""
+
+
+def arguments_text(arguments: Any) -> str:
+    """Some servers send the object itself."""
+    return arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
+
+
+def all_or_none(values: Sequence[Any]) -> tuple[Any, ...] | None:
+    """One value for each token is of no use with a gap in it."""
+    return tuple(values) if values and None not in values else None

@@ -1,0 +1,43 @@
+"""A scorer whose verdict the submission names. As a program, it is `agent-env` with that scorer."""
+
+from unittest.mock import patch
+
+from agent_env.cli import main
+from agent_env.records import Machine
+from agent_env.tools.feedback import with_feedback
+from tests.runs.samples import verdict
+
+
+class NamedScorer:
+    """The code's first word is the status. A task whose source holds one of `unfit` is a `task_error`."""
+
+    capacity = 2
+
+    def __init__(self):
+        self.scored, self.validated, self.unfit, self.gpu = [], [], [], None
+
+    def installed(self):
+        return patch("agent_env.env.SandboxScorer", lambda *_: self)
+
+    def machine(self):
+        machine = Machine(sandbox="none", gpu=None, cpu="a test's", torch="2", compiler="g++", cuda=None)
+        return machine.model_copy(update={"gpu": self.gpu})
+
+    def score(self, task, code):
+        self.scored.append(code)
+        return self._verdict(code.split()[0], task)
+
+    def validate(self, task):
+        self.validated.append(task.id)
+        return self._verdict("task_error" if any(word in task.source for word in self.unfit) else "correct", task)
+
+    def close(self):
+        pass
+
+    def _verdict(self, status, task):
+        return with_feedback(verdict(status, task=task, cause="" if status == "correct" else "as scripted"))
+
+
+if __name__ == "__main__":
+    with NamedScorer().installed():
+        main()
