@@ -22,7 +22,7 @@ def _filter(text: str, *flags: str) -> typer.models.OptionInfo:
 
 
 def export(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.", readable=False)],
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="Run folders.", readable=False)],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .jsonl or .parquet.", readable=False)],
     format: Annotated[Format, typer.Option(help="reward keeps every submission. The rest are TRL's.")] = "reward",
     per: Annotated[Per, typer.Option(help="What a row of the format reward is.")] = "submission",

@@ -14,7 +14,7 @@ from agent_env.runs.records import StoredSubmission
 from agent_env.tools.prompt import prompt_messages
 
 USUAL_BUDGET = 3
-CUT_MARK = re.compile(r"\[ ?omitted [\d,]+ characters ?\]")
+CUT_MARK = re.compile(r"[\[(<][ .]*(omitted|truncated):? [\d,]+ (chars|characters|lines|tokens)[ .]*[\])>]")
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ def _episode_row(source: Source, options: Options) -> EpisodeRow:
 
 
 def _turns(source: Source) -> Iterator[TurnCell]:
-    episode, previous = source.episode, None
+    episode = source.episode
     stored = {turn.message: turn for turn in episode.turns}
     for index in (index for index, message in enumerate(source.messages) if message["role"] == "assistant"):
         turn = stored.get(index) or Turn(message=index)
@@ -98,17 +98,9 @@ def _turns(source: Source) -> Iterator[TurnCell]:
             submissions=len(rewards),
             reward=episode_reward(rewards, episode.pay) if rewards or episode.outcome != "skipped" else None,
             finish_reason=turn.finish_reason,
+            cut=turn.cut,
             prompt_token_ids=list(turn.prompt_token_ids) if turn.prompt_token_ids else None,
             token_ids=list(turn.token_ids) if turn.token_ids else None,
             logprobs=[each if math.isfinite(each) else LEAST_LOGPROB for each in turn.logprobs or ()] or None,
-            extends_previous=_extends(turn, previous),
+            extends_previous=turn.extends_previous,
         )
-        previous = turn
-
-
-def _extends(turn: Turn, previous: Turn | None) -> bool | None:
-    """A template that drops earlier reasoning breaks the chain, and such turns can't be trained as one sequence."""
-    if not (previous and previous.prompt_token_ids and previous.token_ids and turn.prompt_token_ids):
-        return None
-    before = previous.prompt_token_ids + previous.token_ids
-    return turn.prompt_token_ids[: len(before)] == before

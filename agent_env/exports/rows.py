@@ -74,6 +74,7 @@ class TurnCell(Record):
     submissions: int
     reward: float | None
     finish_reason: str | None
+    cut: bool
     prompt_token_ids: list[int] | None
     token_ids: list[int] | None
     logprobs: list[float] | None

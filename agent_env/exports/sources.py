@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from agent_env.errors import AgentEnvError, InputError
 from agent_env.exports.messages import SUBMIT, tidy
 from agent_env.exports.rows import Message
 from agent_env.records import Task
@@ -52,16 +51,11 @@ class Source:
 
     @cached_property
     def rewards(self) -> list[float | None]:
-        try:
-            return [submission_reward(submission, self.formula) for submission in self.episode.submissions]
-        except AgentEnvError:
-            raise
-        except Exception as error:
-            raise InputError(f"the reward {self.formula_name} failed on {self.episode.id}: {error!r}") from error
+        return [submission_reward(submission, self.formula) for submission in self.episode.submissions]
 
     @cached_property
     def episode_reward(self) -> float | None:
-        return None if None in self.rewards else stored_episode_reward(self.episode, self.formula)
+        return stored_episode_reward(self.episode, self.formula)
 
     @property
     def paid(self) -> int | None:

@@ -42,7 +42,7 @@ def test_runs_are_paired_and_told_apart(tmp_path):
 @pytest.mark.parametrize(
     ("options", "says"),
     [
-        ({"reward": lambda verdict: verdict.speedup + 1}, "failed on a: TypeError"),
+        ({"reward": lambda verdict: verdict.speedup + 1}, "formula failed.*TypeError"),
         ({"reward": lambda _: float("nan")}, "finite"),
         ({"reward": "generous"}, "no reward is named"),
         ({"format": "ppo"}, "format can't be 'ppo'"),

@@ -94,8 +94,8 @@ def test_duplicates_differ_only_in_comments_and_go_only_when_asked(exported):
 def test_a_row_for_each_episode(exported):
     turns = [
         Turn(message=2, prompt_token_ids=(1, 2), token_ids=(3,), logprobs=(-0.5,)),
-        Turn(message=4, prompt_token_ids=(1, 2, 3, 4), token_ids=(5,), logprobs=(-math.inf,)),
-        Turn(message=6, prompt_token_ids=(1, 2, 4), token_ids=(6,)),
+        Turn(message=4, prompt_token_ids=(1, 2, 3, 4), token_ids=(5,), logprobs=(-math.inf,), extends_previous=True),
+        Turn(message=6, prompt_token_ids=(1, 2, 4), token_ids=(6,), extends_previous=False),
     ]
     episodes = [
         conversation("a", 3.0, 2.0, turns=turns),

@@ -1,0 +1,1 @@
+"""What happened in a run: as figures, in the terminal, and as a page."""

@@ -1,0 +1,105 @@
+"""`report_run`: from run folders to a report, and its page."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from agent_env.errors import InputError
+from agent_env.reports.cautions import cautions
+from agent_env.reports.page import Page
+from agent_env.reports.readings import read
+from agent_env.reports.records import Report
+from agent_env.reports.tally import Tally
+from agent_env.runs.folder import Run
+from agent_env.runs.rewards import Formula, find_formula
+
+PathLike = str | os.PathLike[str]
+THRESHOLDS = (1.0, 1.2, 2.0)
+
+
+def report_run(
+    runs: PathLike | Iterable[PathLike],
+    *,
+    html: PathLike | None = None,
+    reward: str | Formula = "default",
+    k: Sequence[int] = (),
+    p: Sequence[float] = (),
+    texts_per_task: int | None = None,
+) -> Report:
+    """The figures of one run folder, or of several side by side. A run that is still being written can be read.
+
+    Args:
+        html: Also write the page to this file.
+        reward: A formula's name, `module:function`, or a function of a verdict.
+        k: For pass@k. By default powers of two up to the run's number of samples.
+        p: For fast_p. By default 1, 1.2 and 2.
+        texts_per_task: Keep the turns and code of only so many episodes of each task and run in the page.
+    """
+    folders = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+    formula = find_formula(reward)
+    _check(folders, k, p, texts_per_task)
+    with ExitStack() as held:
+        opened = {name: held.enter_context(Run(folder)) for name, folder in _by_name(folders).items()}
+        page = None
+        if html is not None:
+            draft = held.enter_context(_replacing(Path(html)))
+            page = Page(held.enter_context(tempfile.TemporaryFile("w+", dir=draft.parent)), texts_per_task)
+        tallies = {name: _tally(run, number, formula, page) for number, (name, run) in enumerate(opened.items())}
+        ks = sorted(set(k) or set().union(*(tally.usual_ks() for tally in tallies.values())))
+        reports = tuple(
+            tally.report(name, opened[name].manifest, ks, sorted(set(p or THRESHOLDS)))
+            for name, tally in tallies.items()
+        )
+        name = reward if isinstance(reward, str) else getattr(reward, "__name__", type(reward).__name__)
+        report = Report(reward_formula=name, warnings=tuple(cautions(reports)), runs=reports)
+        if page:
+            page.write(report, draft)
+    return report
+
+
+def _check(folders: list[PathLike], k: Sequence[int], p: Sequence[float], texts_per_task: int | None) -> None:
+    if not folders:
+        raise InputError("name at least one run folder")
+    if any(each < 1 for each in k):
+        raise InputError(f"k must be 1 or more, and is {min(k)}")
+    if wrong := [each for each in p if not 0 <= each < math.inf]:
+        raise InputError(f"p must be a speedup of 0 or more, and is {wrong[0]}")
+    if texts_per_task is not None and texts_per_task < 0:
+        raise InputError(f"texts_per_task must be 0 or more, and is {texts_per_task}")
+
+
+def _tally(run: Run, number: int, formula: Formula, page: Page | None) -> Tally:
+    """One pass serves the figures and the page, so they agree even while the run grows."""
+    tally = Tally()
+    for episode in run.episodes():
+        tally.add(reading := read(episode, formula))
+        if page:
+            page.add(number, reading, run.task_of(episode))
+    return tally
+
+
+def _by_name(folders: list[PathLike]) -> dict[str, PathLike]:
+    """A run goes by the shortest end of its path that tells all of them apart."""
+    paths = {Path(os.path.realpath(folder)).parts: folder for folder in folders}
+    depth = 1
+    while len({parts[-depth:] for parts in paths}) < len(paths):
+        depth += 1
+    return {str(Path(*parts[-depth:])): folder for parts, folder in paths.items()}
+
+
+@contextmanager
+def _replacing(file: Path) -> Iterator[Path]:
+    """Gives a place to write, which becomes `file` only if all goes well."""
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{file} must end in .html")
+    place = Path(os.path.realpath(file))
+    try:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".report-", dir=place.parent) as scratch:
+            yield Path(scratch, "page")
+            Path(scratch, "page").replace(place)
+    except OSError as error:
+        raise InputError(f"can't write {file}: {error.strerror or error}") from error

@@ -1,0 +1,231 @@
+"""A report in words and rounded numbers, with a column for each run. The terminal and the page both show these."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+from agent_env.reports.records import Estimate, Percentiles, RunReport, TaskFigures
+
+Runs = Sequence[RunReport]
+STAGES = {
+    "scored": "Scored",
+    "submitted": "Had code",
+    "compiled": "Compiled",
+    "ran": "Ran to the check",
+    "correct": "Correct",
+    "faster": "Also faster",
+}
+MARKS = {
+    "unfinished": "Transcripts cut off",
+    "inferred_tasks": "Episodes whose task was inferred",
+    "drafts": "Drafts, never submitted",
+    "repaired": "Submissions re-indented",
+    "ambiguous_repairs": "Of those, ambiguously",
+    "mostly_library": "Correct, but mostly PyTorch's operators",
+    "malformed_calls": "Malformed tool calls",
+    "calls_in_text": "Tool calls left as text",
+}
+RATES_NOTE = (
+    "pass@k: one of k episodes is correct. fast_p: an episode is correct and over p times as fast. "
+    "Each task counts once. Brackets hold 95% intervals."
+)
+SPANS = {"generation_s": "A reply", "queue_s": "The queue", "build_s": "A build", "verdict_s": "A verdict"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    aside: str = ""
+    share: float | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    cells: list[Cell | None]
+    detail: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    note: str
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class TaskRow:
+    label: str
+    key: tuple[str | None, str | None]
+    runs: list[TaskFigures | None]
+
+
+def times(speedup: float) -> str:
+    return (f"{speedup:,.0f}" if speedup >= 100 else f"{speedup:#.3g}") + "\N{MULTIPLICATION SIGN}"
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% for what is not."""
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.1%}".replace(".0%", "%")
+
+
+def tables(runs: Runs) -> dict[str, Table]:
+    """In the order of reading. A row that no run has a figure for is left out, and so is a table with no rows."""
+    made = {
+        "counts": Table("Episodes", "Only scored episodes are in the rates.", _counts(runs)),
+        "funnel": Table("Funnel", "Scored episodes, by the submission that each is paid for.", _funnel(runs)),
+        "rates": Table("Rates", RATES_NOTE, _rates(runs)),
+        "means": Table("Means", "Over tasks. Those of speedups are geometric.", _means(runs)),
+        "statuses": Table("Verdicts", "Of all submissions.", _shares(runs, attrgetter("statuses"))),
+        "stops": Table("Why episodes ended", "", _shares(runs, attrgetter("stop_reasons"))),
+        "groups": Table("Signal", "A trainer learns only from differences within a group.", _groups(runs)),
+        "marks": Table("Worth knowing", "", _marks(runs)),
+        "cost": Table("Cost", "Times are medians.", _cost(runs)),
+        "setup": Table("Setup", "", _setup(runs)),
+    }
+    kept = {name: [row for row in table.rows if any(row.cells)] for name, table in made.items()}
+    return {name: Table(made[name].title, made[name].note, rows) for name, rows in kept.items() if rows}
+
+
+def task_rows(runs: Runs) -> list[TaskRow]:
+    """Two sources under one id are two tasks."""
+    by_run = [{(task.task_id, task.task_sha256): task for task in run.tasks} for run in runs]
+    keys = sorted({key for tasks in by_run for key in tasks}, key=lambda key: (not key[0], key[0] or "", key[1] or ""))
+    versions = Counter(task_id for task_id, _ in keys)
+    return [
+        TaskRow(
+            (task_id or "(no task)") + (f" ({sha256[:8]})" if sha256 and versions[task_id] > 1 else ""),
+            (task_id, sha256),
+            [tasks.get((task_id, sha256)) for tasks in by_run],
+        )
+        for task_id, sha256 in keys
+    ]
+
+
+def _part(count: int, whole: int) -> Cell | None:
+    return Cell(f"{count:,}", percent(count / whole), count / whole) if whole else None
+
+
+def _count(count: int | None) -> Cell | None:
+    return Cell(f"{count:,}") if count else None
+
+
+def _counts(runs: Runs) -> list[Row]:
+    rows = [Row("All", [Cell(f"{run.counts.episodes:,}") for run in runs])]
+    for outcome in ("scored", "unmeasured", "skipped"):
+        rows.append(Row(outcome.title(), [_part(getattr(run.counts, outcome), run.counts.episodes) for run in runs]))
+        because = [getattr(run, f"{outcome}_because", {}) for run in runs]
+        rows += [Row(reason, [_count(each.get(reason)) for each in because], True) for reason in _commonest(because)]
+    return rows
+
+
+def _funnel(runs: Runs) -> list[Row]:
+    return [
+        Row(label, [_part(getattr(run.funnel, stage), run.funnel.scored) for run in runs])
+        for stage, label in STAGES.items()
+    ]
+
+
+def _rates(runs: Runs) -> list[Row]:
+    ks = sorted({k for run in runs for k in run.pass_at_k})
+    thresholds = dict.fromkeys(p for run in runs for p in run.fast_p)
+    return [
+        *(_estimates(f"pass@{k}", runs, [run.pass_at_k.get(k) for run in runs]) for k in ks),
+        *(_estimates(f"fast_{p}", runs, [run.fast_p.get(p) for run in runs]) for p in thresholds),
+    ]
+
+
+def _means(runs: Runs) -> list[Row]:
+    rows = [
+        _estimates("Reward", runs, [run.mean_reward for run in runs], "{:.3f}".format),
+        _estimates("Speedup, if correct", runs, [run.geomean_speedup for run in runs], times),
+    ]
+    if any(run.counts.resubmitted for run in runs):
+        rows.append(_estimates("Correct at the first try", runs, [run.first_correct for run in runs]))
+        rows.append(_estimates("Gain over a correct first try", runs, [run.gain_over_first for run in runs], times))
+    return rows
+
+
+def _estimates(
+    label: str, runs: Runs, estimates: list[Estimate | None], written: Callable[[float], str] = percent
+) -> Row:
+    return Row(label, [_estimate(written, run, estimate) for run, estimate in zip(runs, estimates, strict=True)])
+
+
+def _estimate(written: Callable[[float], str], run: RunReport, estimate: Estimate | None) -> Cell | None:
+    if not estimate:
+        return None
+    asides = []
+    if estimate.low is not None and estimate.high is not None:
+        asides.append(f"[{written(estimate.low)}, {written(estimate.high)}]")
+    if estimate.tasks < (tasks := sum(task.scored > 0 for task in run.tasks)):
+        asides.append(f"{estimate.tasks:,} of {tasks:,} tasks")
+    return Cell(written(estimate.value), " ".join(asides), estimate.value if written is percent else None)
+
+
+def _shares(runs: Runs, counts_of: Callable[[RunReport], Mapping[str, int]]) -> list[Row]:
+    counts = [counts_of(run) for run in runs]
+    return [Row(name, [_part(each.get(name, 0), sum(each.values())) for each in counts]) for name in _commonest(counts)]
+
+
+def _commonest(counts: Iterable[Mapping[str, int]]) -> list[str]:
+    return [name for name, _ in sum(map(Counter, counts), Counter[str]()).most_common()]
+
+
+def _groups(runs: Runs) -> list[Row]:
+    groups = [run.groups for run in runs]
+    return [
+        Row("Groups of two or more", [_count(each.count) for each in groups]),
+        Row("All rewards equal", [_part(each.equal_rewards, each.count) for each in groups]),
+        Row("Apart only by timing noise", [_part(each.only_noise, each.count) for each in groups]),
+    ]
+
+
+def _marks(runs: Runs) -> list[Row]:
+    return [Row(label, [_count(getattr(run.counts, name)) for run in runs]) for name, label in MARKS.items()]
+
+
+def _cost(runs: Runs) -> list[Row]:
+    def span(seconds: Percentiles | None) -> Cell | None:
+        return Cell(_duration(seconds.p50), f"p95 {_duration(seconds.p95)}") if seconds else None
+
+    return [
+        *(Row(label, [span(getattr(run.cost, name)) for run in runs]) for name, label in SPANS.items()),
+        Row("All verdicts", [Cell(_duration(run.cost.scoring_s)) if run.cost.scoring_s else None for run in runs]),
+        Row("Verdicts from the cache", [_count(run.counts.cached_verdicts) for run in runs]),
+        Row("Prompt tokens", [_count(run.cost.prompt_tokens) for run in runs]),
+        Row("Completion tokens", [_count(run.cost.completion_tokens) for run in runs]),
+    ]
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def _setup(runs: Runs) -> list[Row]:
+    def listed(names: Iterable[str | None]) -> Cell | None:
+        distinct = [name for name in dict.fromkeys(names) if name]
+        return (
+            Cell(", ".join(distinct[:4]), f"and {len(distinct) - 4:,} more" * (len(distinct) > 4)) if distinct else None
+        )
+
+    parts = {
+        "hardware": "Timed on",
+        "baseline_mode": "Baseline",
+        "torch": "torch",
+        "cuda": "CUDA",
+        "driver": "Driver",
+        "sandbox": "Sandbox",
+    }
+    return [
+        Row("Model", [listed(run.models) for run in runs]),
+        *(Row(label, [listed(map(attrgetter(part), run.targets)) for run in runs]) for part, label in parts.items()),
+        Row("Written by", [Cell(run.kind, f"agent-env {run.version}") for run in runs]),
+        Row("Started", [Cell(run.created.replace("T", " ").replace("+00:00", " UTC")) for run in runs]),
+        Row("Config hash", [Cell(run.config_sha256[:12]) for run in runs]),
+    ]
