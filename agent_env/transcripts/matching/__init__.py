@@ -1,0 +1,1 @@
+"""Finds the task that a transcript was written for."""

@@ -1,0 +1,1 @@
+"""Restores indentation that was stripped, or squeezed to one space."""
