@@ -1,4 +1,4 @@
-"""Finds tasks: by built-in id, as a file, or in a folder such as a KernelBench checkout."""
+"""Finds tasks: by built-in id, as a file, in a folder such as a KernelBench checkout, or in a table."""
 
 import difflib
 import importlib.util
@@ -8,6 +8,8 @@ from pathlib import Path
 
 from agent_env.errors import InputError
 from agent_env.records import Task
+from agent_env.tasks.rows import has_rows
+from agent_env.tasks.table import read_table
 
 LIBRARY = Path(__file__).parent
 KERNELBENCH_LEVEL = re.compile(r"level\d+")
@@ -29,7 +31,9 @@ def load_task(task: Task | str | os.PathLike[str]) -> Task:
 
 
 def list_tasks(folder: str | os.PathLike[str] | None = None) -> list[Task]:
-    """The built-in tasks, or those in a folder and below it."""
+    """The built-in tasks, or those in a folder and below it, or in a JSON Lines or Parquet file of id and source."""
+    if folder is not None and not Path(folder).is_dir() and has_rows(Path(folder)):
+        return read_table(Path(folder))
     paths: dict[str, Path] = {}
     for path in _built_in_files() if folder is None else _files_in(Path(folder)):
         if (other := paths.setdefault(_id_of(path), path)) != path:
@@ -57,7 +61,7 @@ def _built_in_files() -> list[Path]:
 
 def _files_in(folder: Path) -> list[Path]:
     if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder")
+        raise InputError(f"{folder} is not a folder, nor a table of tasks (.jsonl, .json or .parquet)")
     # A KernelBench checkout holds its harness too.
     root = folder / "KernelBench" if (folder / "KernelBench/level1").is_dir() else folder
     found = [
