@@ -1,0 +1,86 @@
+"""Turns a transcript into the episode that a run stores, and says in short what became of it."""
+
+import hashlib
+import json
+from itertools import takewhile
+from typing import NamedTuple
+
+from agent_env.records import Task
+from agent_env.runs.records import StoredEpisode
+from agent_env.runs.rewards import stored_episode_reward
+from agent_env.transcripts.code import find_code
+from agent_env.transcripts.matching.matcher import Matcher
+from agent_env.transcripts.records import Entry, Finding, Transcript
+
+REPAIRS = ("none", "unique", "ambiguous")
+
+
+class Prepared(NamedTuple):
+    """An episode that has yet to be scored, or that is skipped."""
+
+    episode: StoredEpisode
+    task: Task | None
+    unfinished: bool
+
+
+def prepare(entry: Entry, matcher: Matcher) -> Prepared:
+    transcript = entry.transcript
+    origin = {"id": entry.id, "source": entry.source, "source_line": entry.line, "source_format": transcript.format}
+    if transcript.problem:
+        skipped = {"stop_reason": "unreadable", "detail": transcript.problem, "outcome": "skipped"}
+        return Prepared(StoredEpisode.model_validate({"group_id": "unreadable"} | origin | skipped), None, False)
+    code = find_code(transcript)
+    task, matched_by, evidence = matcher.match(entry, code.submissions)
+    if not code.submissions:
+        stop_reason, cause = "no_code", "it has no submission, and no whole block that defines ModelNew"
+    else:
+        stop_reason, cause = ("finished", "") if task else (matched_by, evidence)
+    episode = StoredEpisode.model_validate(
+        origin
+        | {
+            "group_id": _group_of(task, transcript),
+            "task_id": task and task.id,
+            "task_sha256": task and task.sha256,
+            "model": transcript.model,
+            "messages": transcript.messages,
+            "tools": transcript.tools,
+            "turns": transcript.turns,
+            "submissions": code.submissions,
+            "pay": transcript.pay,
+            "stop_reason": "unfinished" if code.cut and (task or not code.submissions) else stop_reason,
+            "detail": "; ".join(filter(None, (cause, code.cut, *code.notes))),
+            "outcome": "unmeasured" if task and code.submissions else "skipped",
+            "matched_by": matched_by,
+            "match_evidence": evidence,
+        }
+    )
+    return Prepared(episode, task, bool(code.cut))
+
+
+def finding_of(prepared: Prepared) -> Finding:
+    episode, submissions = prepared.episode, prepared.episode.submissions
+    reason = "no_code" if episode.stop_reason == "unfinished" else episode.stop_reason
+    return Finding(
+        id=episode.id,
+        source=episode.source or "",
+        line=episode.source_line,
+        format=episode.source_format or "",
+        task_id=episode.task_id,
+        matched_by=episode.matched_by,
+        evidence=episode.match_evidence,
+        code=("draft" if submissions[-1].draft else "submission") if submissions else None,
+        submissions=len(submissions),
+        repair=max((each.repair for each in submissions), key=REPAIRS.index, default=None),
+        unfinished=prepared.unfinished,
+        skipped=reason if episode.outcome == "skipped" else None,
+        detail=episode.detail,
+        statuses=tuple(each.verdict.status for each in submissions if each.verdict),
+        reward=stored_episode_reward(episode),
+    )
+
+
+def _group_of(task: Task | None, transcript: Transcript) -> str:
+    if not task:
+        return "unmatched"
+    opening = list(takewhile(lambda message: message["role"] != "assistant", transcript.messages))
+    return f"{task.id}/{hashlib.sha256(json.dumps([task.sha256, opening]).encode()).hexdigest()[:12]}"

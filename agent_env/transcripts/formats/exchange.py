@@ -1,0 +1,137 @@
+"""Tells what a row of JSON is, and reads it. Most are a prompt and one or more replies, under the usual names."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from agent_env.runs.records import StoredSubmission
+from agent_env.tasks.table import id_text
+from agent_env.transcripts.formats import anthropic, chat, ours, responses
+from agent_env.transcripts.formats.conversation import Conversation, objects_in, text_of
+from agent_env.transcripts.records import Transcript, Unreadable
+
+Document = Mapping[str, Any]
+Reply = Callable[[Conversation], None]
+REQUESTS = ("request", "responses_create_params")
+PROMPTS = ("messages", "conversations", "conversation", "prompt", "input")
+REPLIES = ("completion", "response", "output")
+ALTERNATIVES = ("chosen", "rejected")
+METADATA = ("metadata", "extra_info", "info")
+
+
+def is_message(value: Any) -> bool:
+    """One message of a longer conversation, and not a whole response."""
+    return isinstance(value, Mapping) and (
+        ("role" in value and "stop_reason" not in value) or {"from", "value"} <= set(value) or _is_item(value)
+    )
+
+
+def read_document(document: Any) -> Iterator[Transcript]:
+    if isinstance(document, list):
+        document = {"messages": document}
+    if not isinstance(document, Mapping):
+        raise Unreadable("it is not an object")
+    if "export_format" in document:
+        yield from ours.from_export(document)
+        return
+    request = next((document[key] for key in REQUESTS if isinstance(document.get(key), Mapping)), document)
+    replies: list[Reply | None] = [*_replies(document)]
+    if not replies and isinstance(code := document.get("kernel_code"), str):
+        prompt = _prompt(request)
+        if not prompt.turns:
+            submission = StoredSubmission(kernel_code=code)
+            yield ours.lone_submission("code", submission, prompt.messages, **_labels(document, request))
+            return
+    if not replies and not any(request.get(key) for key in PROMPTS):
+        raise Unreadable(f"it is in no known format. Its keys are: {', '.join(document)[:200]}")
+    for reply in replies or [None]:
+        yield _prompt(request, reply).model_copy(update=_labels(document, request))
+
+
+def _prompt(request: Document, reply: Reply | None = None) -> Transcript:
+    conversation = Conversation("chat")
+    if system := text_of(request.get("system") or request.get("instructions")):
+        conversation.say("system", system)
+    key = next((key for key in PROMPTS if request.get(key)), "")
+    if isinstance(text := request.get(key), str) and key in ("prompt", "input"):
+        conversation.say("user", text)
+    elif key:
+        _add_messages(conversation, request[key], key)
+    if reply:
+        reply(conversation)
+    if reason := request.get("finish_reason") or request.get("stop_reason"):
+        conversation.stopped(reason)
+    return conversation.transcript()
+
+
+def _replies(document: Document) -> Iterator[Reply]:
+    """Each is another way that the same prompt went on."""
+    if document.get("choices"):
+        for choice in objects_in(document["choices"], "choices"):
+            yield partial(chat.add_choice, choice=choice, usage=document.get("usage"))
+    elif "role" in document:
+        yield partial(_add_messages, messages=[document], what="it")
+    elif document.get("object") == "response" or _are_items(document.get("output")):
+        yield partial(_add_response, response=document)
+    else:
+        keys = [key for key in ALTERNATIVES if document.get(key)] or [key for key in REPLIES if document.get(key)][:1]
+        for key in keys:
+            if isinstance(document[key], Mapping):
+                yield from _replies(document[key])
+            else:
+                yield partial(_add_completion, completion=document[key], what=key)
+
+
+def _add_response(conversation: Conversation, response: Document) -> None:
+    responses.add_items(conversation, objects_in(response.get("output"), "output"))
+    responses.add_status(conversation, response)
+
+
+def _add_completion(conversation: Conversation, completion: Any, what: str) -> None:
+    if isinstance(completion, str):
+        conversation.format = "completion"
+        conversation.reply(completion)
+    else:
+        _add_messages(conversation, completion, what)
+
+
+def _add_messages(conversation: Conversation, messages: Any, what: str) -> None:
+    messages = objects_in(messages, what)
+    if responses.has_items(messages):
+        responses.add_items(conversation, messages)
+        return
+    for message in messages:
+        (anthropic if anthropic.is_message(message) else chat).add_message(conversation, message)
+
+
+def _is_item(value: Document) -> bool:
+    return responses.has_items([value])
+
+
+def _are_items(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, Mapping) and "type" in item for item in value)
+
+
+def _labels(document: Document, request: Document) -> dict[str, Any]:
+    outer = [document, request, document.get("response")]
+    inner = [place.get(key) for place in outer if isinstance(place, Mapping) for key in METADATA]
+    places = [place for place in (*outer, *inner) if isinstance(place, Mapping)]
+
+    def first(*keys: str) -> str | None:
+        return next(filter(None, (id_text(place.get(key)) for key in keys for place in places)), None)
+
+    level, problem = first("level"), first("problem_id")
+    return {
+        "task_id": first("task_id") or (f"level{level}/{problem}" if level and problem else None),
+        "name": first("custom_id", "id"),
+        "model": first("model"),
+        "tools": tuple(map(_as_chat_tool, objects_in(request.get("tools") or document.get("tools"), "tools"))),
+    }
+
+
+def _as_chat_tool(tool: dict[str, Any]) -> dict[str, Any]:
+    if "function" in tool or "name" not in tool:
+        return tool
+    parameters = tool.get("parameters") or tool.get("input_schema") or {}
+    function = {"name": tool["name"], "description": tool.get("description") or "", "parameters": parameters}
+    return {"type": "function", "function": function}

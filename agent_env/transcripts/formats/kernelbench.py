@@ -1,0 +1,48 @@
+"""A folder under KernelBench's `runs/`: a file for each kernel, named after its level and problem."""
+
+import re
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from agent_env.errors import InputError
+from agent_env.runs.records import StoredSubmission
+from agent_env.tasks.catalog import read_source
+from agent_env.transcripts.formats.ours import lone_submission
+from agent_env.transcripts.records import Transcript
+
+KERNEL = re.compile(r"(?:level_(?P<level>\d+)_)?problem_(?P<problem>\d+)_(?:sample_\d+_)?kernel\.py")
+CONFIG = "generation_config.yaml"
+SETTING = re.compile(r"^(level|model_name): *['\"]?([^'\"\n]+)", re.MULTILINE)
+LEVEL = re.compile(r"level_?(\d+)")
+
+
+def is_kernel(path: Path) -> bool:
+    return bool(KERNEL.fullmatch(path.name))
+
+
+def is_read_with_a_kernel(path: Path) -> bool:
+    kernel = path.with_name(path.name.replace("_prompt.txt", "_kernel.py"))
+    return path.name == CONFIG or (kernel != path and is_kernel(kernel) and kernel.exists())
+
+
+def read_kernel(path: Path) -> Transcript:
+    name, settings = KERNEL.fullmatch(path.name), _settings(path.absolute().parent)
+    assert name
+    level = name["level"] or settings.get("level")
+    prompt = path.with_name(path.name.replace("_kernel.py", "_prompt.txt"))
+    return lone_submission(
+        "kernelbench",
+        StoredSubmission(kernel_code=read_source(path)),
+        prompt=[{"role": "user", "content": read_source(prompt)}] if prompt.exists() else [],
+        task_id=f"level{level}/{int(name['problem'])}" if level else None,
+        model=settings.get("model_name"),
+    )
+
+
+@lru_cache(maxsize=1)
+def _settings(folder: Path) -> dict[str, str]:
+    settings = {"level": level[1]} if (level := LEVEL.search(folder.name)) else {}
+    with suppress(InputError):  # forks of the harness write no config
+        settings |= SETTING.findall(read_source(folder / CONFIG))
+    return settings

@@ -1,0 +1,87 @@
+"""Our own runs and exports, and anything else that holds a submission as such."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from agent_env.records import Task
+from agent_env.runs.records import StoredEpisode, StoredSubmission, Turn
+from agent_env.transcripts.fences import fenced
+from agent_env.transcripts.formats import chat
+from agent_env.transcripts.formats.conversation import Conversation, objects_in
+from agent_env.transcripts.records import Message, Transcript, Unreadable
+
+INFERRED = ("signature", "names")
+EXPORT_VERSION = 1
+UNFINISHED = "it was stored as unfinished"
+
+
+def from_episode(episode: StoredEpisode, task: Task | None) -> Transcript:
+    if episode.stop_reason == "unreadable":
+        raise Unreadable(episode.detail)
+    conversation = Conversation("run")
+    for message in episode.messages:
+        chat.add_message(conversation, message)
+    return conversation.transcript(
+        **_provenance(episode.matched_by, episode.stop_reason),
+        tools=episode.tools,
+        model=episode.model,
+        name=episode.id,
+        task_id=episode.task_id,
+        task=task,
+        submissions=[submission.model_copy(update={"verdict": None}) for submission in episode.submissions],
+        turns=episode.turns,
+        pay=episode.pay,
+    )
+
+
+def from_export(row: Mapping[str, Any]) -> Iterator[Transcript]:
+    if row.get("export_version", EXPORT_VERSION) != EXPORT_VERSION:
+        raise Unreadable("it was exported by a later agent-env. Upgrade to read it.")
+    if row["export_format"] == "dpo":
+        for side in ("chosen", "rejected"):
+            yield _from_row({**row, **row[f"{side}_info"]}, ("prompt", side))
+    else:
+        yield _from_row(row, ("prompt", "completion", "messages"))
+
+
+def lone_submission(
+    format_name: str, submission: StoredSubmission, prompt: Sequence[Message] = (), **fields: Any
+) -> Transcript:
+    """Code with no conversation around it stands as the model's whole reply."""
+    return Transcript(
+        format=format_name,
+        messages=(*prompt, {"role": "assistant", "content": fenced(submission.kernel_code)}),
+        submissions=(submission.model_copy(update={"message": len(prompt)}),),
+        **fields,
+    )
+
+
+def _from_row(row: Mapping[str, Any], columns: Sequence[str]) -> Transcript:
+    conversation = Conversation("export")
+    for column in columns:
+        for message in objects_in(row.get(column), column):
+            chat.add_message(conversation, message)
+    last_reply = max((turn.message for turn in conversation.transcript().turns), default=None)
+    cells = row.get("submissions", [{"message": last_reply, **row}])
+    known = {}
+    if source := row.get("task_source"):
+        known["task"] = Task(id=row["task_id"], domain="exports", source=source)
+    turns = [Turn.model_validate(turn) for turn in row.get("turns") or ()]
+    return conversation.transcript(
+        **_provenance(row.get("matched_by"), row.get("stop_reason")) | known | ({"turns": turns} if turns else {}),
+        tools=objects_in(row.get("tools"), "tools"),
+        model=row.get("model"),
+        name=row.get("episode_id"),
+        task_id=row.get("task_id"),
+        submissions=[StoredSubmission.model_validate(cell) for cell in cells],
+        pay=row.get("pay", "best"),
+    )
+
+
+def _provenance(matched_by: str | None, stop_reason: str | None) -> dict[str, Any]:
+    """A second rescoring must not make an inferred task look like a stated one."""
+    return {
+        "verbatim": True,
+        "inferred_by": matched_by if matched_by in INFERRED else None,
+        "cut": UNFINISHED if stop_reason == "unfinished" else "",
+    }

@@ -1,0 +1,103 @@
+"""Tries each way to a transcript's task, the surest first. No verdict ever has a say."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import takewhile
+
+from agent_env.errors import InputError
+from agent_env.records import Task
+from agent_env.runs.records import StoredSubmission
+from agent_env.tasks.catalog import list_tasks, load_task
+from agent_env.transcripts.code import texts_of
+from agent_env.transcripts.matching.inference import Inference, Match
+from agent_env.transcripts.matching.reference import Reference, fingerprint_of, reference_in
+from agent_env.transcripts.matching.signature import signature_of
+from agent_env.transcripts.matching.task_map import names_of
+from agent_env.transcripts.records import Entry, Transcript
+from agent_env.transcripts.syntax import tree_of
+
+KERNELBENCH_ID = re.compile(r"(level\d+/\d+)_.*")
+SAMPLE_NUMBER = re.compile(r"[-_:/#](?:sample[-_]?)?\d+$")
+
+
+class Matcher:
+    """Indexes the tasks once, and each index only when a transcript first needs it."""
+
+    def __init__(self, own: Sequence[Task], only: Task | str | None, task_map: Mapping[str, str]) -> None:
+        self._own = {task.id: task for task in own}
+        if clash := next((task for task in own if self._own[task.id].source != task.source), None):
+            raise InputError(f"two different tasks have the id {clash.id!r}")
+        self._tasks = self._own | {task.id: task for task in list_tasks() if task.id not in self._own}
+        self._named = _short_names(self._tasks) | self._tasks
+        self._only = None if only is None else (isinstance(only, str) and self._named.get(only)) or load_task(only)
+        self._map = task_map
+        if unknown := next((name for name in task_map.values() if name not in self._named), None):
+            raise InputError(f"the map names the task {unknown!r}, which is neither built in nor in --tasks")
+
+    def match(self, entry: Entry, submissions: Sequence[StoredSubmission]) -> Match:
+        transcript = entry.transcript
+        if self._only:
+            return Match(self._only, "option", "")
+        if key := next((name for name in names_of(entry) if name in self._map), None):
+            return Match(self._named[self._map[key]], "map", key)
+        if transcript.task:
+            return _as_stated(self._own.get(transcript.task.id, transcript.task), transcript, "")
+        signature = signature_of(submissions[-1].kernel_code, "ModelNew") if submissions else None
+        opening = takewhile(lambda message: message["role"] != "assistant", transcript.messages)
+        reference = reference_in((text for message in opening for text in texts_of(message)), signature)
+        if task := self._named.get(transcript.task_id or "") or self._named_by_request(transcript):
+            differs = reference and reference.fingerprint and reference.fingerprint != self._fingerprints[task.id]
+            return _as_stated(task, transcript, "the reference in its prompt differs" if differs else "")
+        if reference and reference.fingerprint:
+            return self._by_reference(reference, reference.fingerprint)
+        if transcript.task_id:
+            # It is known to be another task, so the likeliest of ours would be wrong.
+            return Match(None, "unmatched", f"no task has the id {transcript.task_id!r}. Bring it with --tasks.")
+        # A system message speaks of no task, and its example would only mislead.
+        texts = [text for message in transcript.messages if message["role"] != "system" for text in texts_of(message)]
+        written = "\n".join([*texts, *(each.kernel_code for each in submissions if not each.draft)])
+        return self._inference.infer(signature or (reference and reference.signature), written)
+
+    def _named_by_request(self, transcript: Transcript) -> Task | None:
+        """Batches have no field for a task, so people write `edge_dot-3` for its third sample."""
+        if transcript.format != "batch" or transcript.task_id or not transcript.name:
+            return None
+        names = (transcript.name, SAMPLE_NUMBER.sub("", transcript.name))
+        return next((self._named[name] for name in names if name in self._named and not name.isdigit()), None)
+
+    def _by_reference(self, reference: Reference, fingerprint: str) -> Match:
+        if task := self._by_fingerprint.get(fingerprint):
+            return Match(task, "reference", "its prompt holds this task")
+        task = Task(id=f"prompt-{fingerprint[:12]}", domain="prompts", source=reference.source)
+        return Match(task, "reference", "its prompt holds a task that is not a known one")
+
+    @cached_property
+    def _fingerprints(self) -> dict[str, str | None]:
+        trees = ((name, tree_of(task.source)) for name, task in self._tasks.items())
+        return {name: fingerprint_of(tree) if tree else None for name, tree in trees}
+
+    @cached_property
+    def _by_fingerprint(self) -> dict[str | None, Task]:
+        """Among equal tasks the first stands, which is the user's."""
+        return {self._fingerprints[name]: task for name, task in reversed(self._tasks.items())}
+
+    @cached_property
+    def _inference(self) -> Inference:
+        return Inference(self._tasks.values())
+
+
+def _as_stated(task: Task, transcript: Transcript, evidence: str) -> Match:
+    if transcript.inferred_by:
+        return Match(task, "signature" if transcript.inferred_by == "signature" else "names", "as first rescored")
+    return Match(task, "task_id", evidence)
+
+
+def _short_names(tasks: Mapping[str, Task]) -> dict[str, Task]:
+    """`level1/19_ReLU` is also `level1/19` and `19_ReLU`, unless another task is too."""
+    named: dict[str, Task | None] = {}
+    for name, task in tasks.items():
+        if numbered := KERNELBENCH_ID.fullmatch(name):
+            for short in (numbered[1], name.partition("/")[2]):
+                named[short] = None if short in named else task
+    return {name: task for name, task in named.items() if task}

@@ -1,0 +1,61 @@
+"""The one record behind every format, and what is said of it afterwards."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from agent_env.records import Record, Status, Task
+from agent_env.runs.records import Repair, StoredSubmission, Turn
+
+Message = dict[str, Any]
+MatchedBy = Literal["option", "map", "task_id", "reference", "signature", "names", "unmatched", "ambiguous"]
+
+
+class Unreadable(Exception):
+    """A record is not what its format calls for. The message says how."""
+
+
+class Transcript(Record):
+    format: str
+    messages: tuple[Message, ...] = Field(default=(), description="as Chat Completions has them")
+    tools: tuple[dict[str, Any], ...] = ()
+    model: str | None = None
+    name: str | None = Field(default=None, description="its own `id` or `custom_id`")
+    task_id: str | None = None
+    task: Task | None = Field(default=None, description="where the format holds the task itself")
+    inferred_by: str | None = Field(default=None, description="how an earlier rescoring came by the task")
+    cut: str = Field(default="", description="what shows that it was cut off")
+    submissions: tuple[StoredSubmission, ...] | None = Field(default=None, description="where the format lists them")
+    verbatim: bool = Field(default=False, description="we recorded it, so bad indentation is the model's own")
+    turns: tuple[Turn, ...] = ()
+    pay: Literal["best", "last"] = "best"
+    problem: str = Field(default="", description="why it can't be read")
+
+
+class Entry(Record):
+    """A transcript, and where it was found."""
+
+    id: str
+    source: str
+    line: int | None = None
+    transcript: Transcript
+
+
+class Finding(Record):
+    """What rescoring makes of one transcript."""
+
+    id: str = Field(description="of its episode in the run")
+    source: str = Field(description="its file")
+    line: int | None
+    format: str
+    task_id: str | None
+    matched_by: str | None
+    evidence: str = Field(description="for the task, or the candidates if there are several")
+    code: Literal["submission", "draft"] | None
+    submissions: int = Field(description="a draft counts as one")
+    repair: Repair | None = Field(description="the least sure among its submissions")
+    unfinished: bool
+    skipped: str | None = Field(description="`no_code`, `unmatched`, `ambiguous` or `unreadable`")
+    detail: str
+    statuses: tuple[Status, ...] = Field(description="one for each submission; none in a dry run")
+    reward: float | None

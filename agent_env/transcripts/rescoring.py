@@ -1,0 +1,99 @@
+"""`rescore`, and its dry run."""
+
+import os
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+
+from agent_env.env import KernelEnv, TaskName, settings_of
+from agent_env.errors import InputError
+from agent_env.records import Task
+from agent_env.runs.folder import RunWriter
+from agent_env.tasks.catalog import list_tasks, load_task
+from agent_env.transcripts.episodes import Prepared, finding_of, prepare
+from agent_env.transcripts.matching.matcher import Matcher
+from agent_env.transcripts.matching.task_map import read_map
+from agent_env.transcripts.pile import Pile
+from agent_env.transcripts.progress import with_progress
+from agent_env.transcripts.records import Finding
+from agent_env.transcripts.scoring import RunScorer
+from agent_env.transcripts.summary import RescoreSummary, summarise
+
+PathName = str | os.PathLike[str]
+Paths = PathName | Iterable[PathName]
+Tasks = PathName | Iterable[Task | PathName]
+TaskMap = PathName | Mapping[str, str]
+
+
+def rescore(
+    env: KernelEnv,
+    paths: Paths,
+    *,
+    out: PathName,
+    task: TaskName | None = None,
+    tasks: Tasks = (),
+    task_map: TaskMap | None = None,
+    progress: bool = False,
+) -> RescoreSummary:
+    """Score the transcripts in files and folders into the run folder `out`. The same call resumes it.
+
+    Args:
+        task: The task of every transcript.
+        tasks: Tasks to match with beside the built-in ones: folders, tables, files or `Task` records.
+        task_map: From the names of transcripts to the ids of their tasks, or a file that holds that.
+        progress: Show it on standard error.
+    """
+    with closing(Rescoring(paths, task, tasks, task_map, out).scored(env, progress)) as findings:
+        return summarise(findings)
+
+
+def preview_rescore(
+    paths: Paths, *, task: TaskName | None = None, tasks: Tasks = (), task_map: TaskMap | None = None
+) -> Iterator[Finding]:
+    """What `rescore` would make of each transcript. Runs nothing and writes nothing."""
+    return Rescoring(paths, task, tasks, task_map).previewed()
+
+
+class Rescoring:
+    """Wrong options are refused here, before anything is written."""
+
+    def __init__(
+        self, paths: Paths, task: TaskName | None, tasks: Tasks, task_map: TaskMap | None, out: PathName | None = None
+    ) -> None:
+        sources = [tasks] if isinstance(tasks, str | os.PathLike | Task) else list(tasks)
+        inputs = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        aids = [Path(each) for each in (task, *sources, task_map, out) if isinstance(each, str | os.PathLike)]
+        self._pile, self._out = Pile(inputs, leave_out=aids), out
+        if out is not None and Path(os.path.abspath(out)) in self._pile.paths:
+            raise InputError(f"{out} is an input too. Name a new folder for the run.")
+        ties = read_map(Path(task_map)) if isinstance(task_map, str | os.PathLike) else task_map or {}
+        only = task if task is None or isinstance(task, str) else load_task(task)
+        self._matcher = Matcher([each for source in sources for each in _tasks_in(source)], only, ties)
+        # The options and not what their files hold, so that a map can be added to and the run resumed.
+        self._config = {
+            "inputs": [str(path) for path in self._pile.paths],
+            "task": only.id if isinstance(only, Task) else only,
+            "tasks": sorted({"records" if isinstance(each, Task) else os.path.abspath(each) for each in sources}),
+            "task_map": os.path.abspath(task_map) if isinstance(task_map, str | os.PathLike) else bool(task_map),
+        }
+
+    def previewed(self) -> Generator[Finding, None, None]:
+        return (finding_of(prepared) for prepared in self._prepared())
+
+    def scored(self, env: KernelEnv, progress: bool) -> Generator[Finding, None, None]:
+        assert self._out is not None
+        config = settings_of(env).for_a_run() | self._config
+        with (
+            RunWriter(self._out, "rescore", config) as run,
+            closing(RunScorer(env, run).score(self._prepared())) as done,
+        ):
+            findings = map(finding_of, done)
+            yield from with_progress(findings, sum(1 for _ in self._pile)) if progress else findings
+
+    def _prepared(self) -> Iterator[Prepared]:
+        return (prepare(entry, self._matcher) for entry in self._pile)
+
+
+def _tasks_in(source: Task | PathName) -> list[Task]:
+    is_one = isinstance(source, Task) or (Path(source).suffix == ".py" and not os.path.isdir(source))
+    return [load_task(source)] if is_one else list_tasks(source)  # type: ignore[arg-type]
