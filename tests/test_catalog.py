@@ -1,3 +1,7 @@
+import json
+
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from agent_env import InputError, list_tasks, load_task
@@ -54,3 +58,35 @@ def test_a_file_that_python_could_not_read_is_refused(tmp_path, encoding):
 def test_an_endless_file_is_refused():
     with pytest.raises(InputError, match="larger than"):
         load_task("/dev/zero")
+
+
+def test_a_table_gives_the_tasks_that_files_would(tmp_path):
+    rows = [{"id": "fir", "source": SOURCE, "domain": "audio"}, {"id": "7", "source": SOURCE, "domain": None}]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "mine.parquet")
+    rows[1] = {"id": 7, "source": "\ufeff" + SOURCE.replace("\n", "\r\n")}
+    lines = "\n\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
+    (tmp_path / "mine.jsonl").write_text(lines, encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "mine.json").write_text(json.dumps(rows, indent=2))
+    for table in tmp_path.iterdir():
+        tasks = [(task.id, task.domain, task.source) for task in list_tasks(table)]
+        assert tasks == [("fir", "audio", SOURCE), ("7", "mine", SOURCE)]
+
+
+def test_kernelbenchs_own_table_has_the_ids_of_a_checkout(tmp_path):
+    (tmp_path / "all.jsonl").write_text(json.dumps({"code": SOURCE, "level": 1, "name": "19_ReLU", "problem_id": 19}))
+    assert [(task.id, task.domain) for task in list_tasks(tmp_path / "all.jsonl")] == [("level1/19_ReLU", "level1")]
+
+
+@pytest.mark.parametrize(
+    ("second_row", "cause"),
+    [
+        ('{"id": "b", "text": "x"}', "line 2: it has no source. Its columns are: id, text"),
+        ('{"source": "x"}', "line 2: it has no id"),
+        ('{"id": "b", "sour', "line 2: it is not valid JSON"),
+        ('{"id": "a", "source": "y"}', "two tasks have the id 'a': lines 1 and 2"),
+    ],
+)
+def test_a_bad_row_refuses_the_table(tmp_path, second_row, cause):
+    (tmp_path / "tasks.jsonl").write_text('{"id": "a", "source": "x"}\n' + second_row)
+    with pytest.raises(InputError, match=cause):
+        list_tasks(tmp_path / "tasks.jsonl")

@@ -47,14 +47,23 @@ def texts_of(message: Message) -> list[str]:
 def _calls(transcript: Transcript, notes: list[str]) -> Iterator[StoredSubmission]:
     if any(turn.malformed_calls for turn in transcript.turns):
         notes.append("a call's arguments are cut off or are not a JSON object")
+    cut_replies = {turn.message for turn in transcript.turns if turn.cut}
     for index, message in _replies(transcript):
         for call in message.get("tool_calls") or ():
             if call["function"]["name"] != SUBMIT:
                 continue
-            if (code := _code_in(json.loads(call["function"]["arguments"]))) is not None:
+            code = _code_in(json.loads(call["function"]["arguments"]))
+            # Some servers close the arguments of a call that they cut, so it looks whole.
+            if code and index in cut_replies and not (DEFINES_MODEL.search(code) and _is_python(code)):
+                notes.append("a call's code is cut off")
+            elif code is not None:
                 yield StoredSubmission(kernel_code=code, message=index, call_id=call["id"])
             elif not notes:
                 notes.append(f"a call of {SUBMIT} has no kernel_code")
+
+
+def _is_python(code: str) -> bool:
+    return tree_of(restore_indentation(python_text(code)).code) is not None
 
 
 def _code_in(arguments: dict[str, Any]) -> str | None:
@@ -77,10 +86,9 @@ def _last_draft(transcript: Transcript, notes: list[str]) -> StoredSubmission | 
                 if not block.whole:
                     notes.append("a block that defines ModelNew is cut")
                     continue
-                draft = _repaired(StoredSubmission(kernel_code=block.code, message=index, draft=True))
                 # Without a fence, only parsing tells a file from prose around a part of one.
-                if blocks or tree_of(draft.kernel_code):
-                    return draft
+                if blocks or _is_python(block.code):
+                    return _repaired(StoredSubmission(kernel_code=block.code, message=index, draft=True))
                 notes.append("ModelNew is defined only amid prose, outside any block")
     return None
 

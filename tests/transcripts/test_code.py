@@ -88,10 +88,11 @@ def test_a_models_own_words_are_no_truncation_mark():
         {"messages": [reply(call("{}", "get_gpu_specs"), content=block(CODE)), samples.TOOL]},
         {"messages": [reply(call(json.dumps({"kernel_code": LATER})[:-9]), content=block(CODE))]},
         {"choices": [{"message": reply(content=block(CODE)), "finish_reason": "length"}]},
+        {"messages": [reply(call({"kernel_code": LATER[:400]}), content=block(CODE))], "finish_reason": "length"},
         {"role": "assistant", "content": [{"type": "text", "text": block(CODE)}], "stop_reason": "max_tokens"},
         {"object": "response", "status": "incomplete", "output": [{"type": "message", "content": block(CODE)}]},
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_cut_transcript_is_unfinished_and_keeps_its_draft(row):
     assert found(row).cut

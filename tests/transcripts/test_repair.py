@@ -95,7 +95,7 @@ UNIQUE = {
         """,
     "a closure": "def f(x):\n    n = 2\n    def g(y):\n        return y * n\n    return g(x)\n",
     "try": "try:\n    a = 1\n    b = 2\nexcept OSError:\n    pass\nclass ModelNew:\n    def f(self):\n        pass\n",
-    "match": "def f(x):\n    match x:\n        case [a]:\n            return a\n        case _:\n            return 0\n",
+    "match": "def f(x):\n    match x:\n        case [a]:\n            return a\n        case _:\n            raise\n",
 }
 
 

@@ -76,7 +76,8 @@ class Conversation:
             if isinstance(count := usage.get(ours, usage.get(theirs)), int)
         }
         if self._turns and isinstance(reason, str):
-            self._turns[-1] = self._turns[-1].model_copy(update={"finish_reason": reason, **counts})
+            ending = {"finish_reason": reason, "cut": reason in CUT_REASONS}
+            self._turns[-1] = self._turns[-1].model_copy(update=ending | counts)
 
     def transcript(self, **fields: Any) -> Transcript:
         known = {"format": self.format, "cut": self.cut, "messages": self._messages, "turns": self._turns}

@@ -1,0 +1,95 @@
+"""Whatever is in a pile, every part of it gets a finding that a run can store."""
+
+import copy
+import json
+import random
+
+import pytest
+
+from agent_env import KernelEnv
+from agent_env.runs.folder import Run
+from agent_env.transcripts.repair.search import restore_indentation
+from agent_env.transcripts.rescoring import preview_rescore, rescore
+from tests.rollouts.named_scorer import NamedScorer
+from tests.runs.samples import verdict
+from tests.transcripts import samples
+from tests.transcripts.samples import CODE, REAL, ROWS, saying, write_rows
+
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 20))]
+SPLINTERS = [
+    *"\"'\\\n\r\t\0\f ([{}]):#@é\ud800\ufeff",
+    *('"""', "```", "```python\n", "<tool_call>", "</think>", "<function=f>", "\ncall → submit_kernel\n", "\nuser\n"),
+    *("\nelse:\n", "\ntry:\n", "\nreturn\n", "\nclass ModelNew:\n", "\nclass Model:\n", "\ncase 1:\n", "\nmatch x:\n"),
+]
+ODD_VALUES = [None, True, 0, -1, 1e308, 10**30, "", "x", "\ud800", "[]", [], [None], [[]], {}, [{}], {"type": []}]
+DOCUMENTS = [
+    *(row for _, row in ROWS.values()),
+    {"custom_id": "a", "response": {"status_code": 200, "body": samples.CHAT_RESPONSE}, "error": None},
+    {"custom_id": "a", "method": "POST", "body": {"messages": [samples.USER], "tools": [{"name": "a"}]}},
+    {"export_format": "reward", "task_id": "a", "task_source": "a", "kernel_code": CODE, "messages": [samples.USER]},
+    {"task_id": "edge_dot", "kernel_code": CODE, "model": "m", "id": "a"},
+]
+
+
+def mangled_text(text, chance):
+    for _ in range(chance.randint(1, 4)):
+        at = chance.randrange(len(text) + 1)
+        text = text[:at] + chance.choice(SPLINTERS) + text[at + chance.choice([0, 0, 1, 40, 2000]) :]
+    return text
+
+
+def mangled_document(document, chance):
+    document, places = copy.deepcopy(document), []
+
+    def visit(node):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            places.append((node, key))
+            if isinstance(node[key], dict | list):
+                visit(node[key])
+
+    visit(document)
+    node, key = chance.choice(places)
+    is_text = isinstance(node[key], str) and chance.random() < 0.5
+    node[key] = mangled_text(node[key], chance) if is_text else chance.choice(ODD_VALUES)
+    return document
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_mangled_pile_is_rescored_to_its_end(tmp_path, monkeypatch, seed):
+    chance, pile = random.Random(seed), tmp_path / "pile"
+    write_rows(pile / "fields.jsonl", *(mangled_document(chance.choice(DOCUMENTS), chance) for _ in range(250)))
+    texts = [file.read_text(encoding="utf-8") for file in sorted(REAL.iterdir())]
+    for number in range(20):
+        (pile / f"{number}.txt").write_text(mangled_text(chance.choice(texts), chance), "utf-8", "replace")
+        whole = json.dumps(chance.sample(DOCUMENTS, 3), indent=chance.choice([None, 1]))
+        (pile / f"{number}.json").write_text(mangled_text(whole, chance), "utf-8", "surrogatepass")
+    monkeypatch.setattr(NamedScorer, "score", lambda self, task, code: verdict(task=task))
+    with NamedScorer().installed(), KernelEnv() as env:
+        summary = rescore(env, pile, out=tmp_path / "run")
+    with Run(tmp_path / "run") as run:
+        episodes = list(run.episodes())
+    assert len(episodes) == summary.transcripts and summary.statuses["correct"] > 50
+    assert {each.source for each in episodes} == {file.name for file in pile.iterdir()}
+    assert all(each.detail for each in episodes if each.outcome == "skipped")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_repair_of_mangled_code_changes_only_indentation(seed):
+    chance = random.Random(seed)
+    for _ in range(300):
+        code = chance.choice([samples.stripped, samples.squeezed])(mangled_text(CODE, chance))
+        assert samples.stripped(restore_indentation(code).code) == samples.stripped(code)
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        *("`", "```\n", " ", "\n", "(", "1,", "a_", "@a\n", "if a:\n", "import a\n", "[omitted 1", "class ModelNew:\n"),
+        *("class Model:\n", "<tool_call>{", "<tool_call>{</tool_call>", "<function=a><parameter=b>\n", "mcp__"),
+    ],
+)
+def test_text_that_repeats_itself_does_not_hang(tmp_path, piece):
+    """As a model's does when it degenerates. Quadratic work on any of these would take many minutes."""
+    text = "class Model:\nclass ModelNew:\n" + piece * (100_000 // len(piece))
+    rows = saying(text), saying(samples.block(text)), {"prompt": text, "completion": "No."}
+    assert len(list(preview_rescore(write_rows(tmp_path / "pile.jsonl", *rows)))) == 3
