@@ -146,6 +146,12 @@ class Examine(Record):
     run_s: float
 
 
+class Hush(Record):
+    """Asks for the builds to be paused, or to go on. The supervisor echoes the former once they are."""
+
+    on: bool
+
+
 class Timed(Record):
     """No more rounds are on the clock, so other work may use the device."""
 
@@ -221,8 +227,6 @@ class Round(Record):
     mode: Mode
     pickled_arguments: tuple[bytes, ...]
     """For each call, its arguments with a `TensorPlace` in place of each tensor."""
-    rehearse: bool = False
-    """Whether to warm the caches first, with a call on the last round's inputs."""
 
 
 class OutputLayout(Record):

@@ -1,7 +1,10 @@
 """One runner, from its first call to its time. There is no separate check: the timed calls are the checked ones."""
 
-import math
 import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from statistics import median
 
 import torch
 
@@ -11,19 +14,18 @@ from agent_env.sandbox.contract.channel import PeerGone, PeerLate
 from agent_env.sandbox.contract.messages import Armed, Load, Mode, Setup
 from agent_env.sandbox.judge import timing
 from agent_env.sandbox.judge.checks import Answer, Checks, Failed
-from agent_env.sandbox.judge.draws import Variant
-from agent_env.sandbox.judge.planning import round_sizes
-from agent_env.sandbox.judge.rounds import Clock
+from agent_env.sandbox.judge.comparison import Case
+from agent_env.sandbox.judge.draws import Draw, Variant
+from agent_env.sandbox.judge.planning import CHECKED_PER_ROUND, round_sizes, rounds_at_once
+from agent_env.sandbox.judge.rounds import Clock, Outcome
 from agent_env.sandbox.judge.supply import Supply, secret
 from agent_env.sandbox.judge.timing import Estimate
 
 FIRST_CALLS = 2
 # The least is fixed here, so that a slow start can't buy fewer checks. It covers every kind of draw.
-MIN_ONE_CALL_ROUNDS, MAX_ONE_CALL_ROUNDS, ONE_CALL_BUDGET_S = 12, 48, 0.15
-MANY_CALL_ROUNDS, CHECKED_PER_ROUND = 8, 2
+ONE_CALL_ROUNDS, MAX_ONE_CALL_ROUNDS, ONE_CALL_BUDGET_S = 12, 48, 0.1
+MANY_CALL_ROUNDS = 8
 SECOND_LOOKS_S = 0.6
-# Beside a longer call, what cold caches cost doesn't matter.
-MAX_REHEARSED_US = 20_000
 BARE_ROUNDS = 24
 MIN_EMPTY_ROUNDS, MAX_EMPTY_ROUNDS, EMPTY_BUDGET_S = 8, 40, 0.04
 MAX_PROFILED_CALLS = 8
@@ -33,14 +35,26 @@ NO_KERNEL = (
 )
 
 
-class Examination:
-    """`copying_us` is what the judge's copies add to a round, by its number of calls. It is filled in if empty."""
+@dataclass(frozen=True)
+class Deal:
+    """The inputs of one round, and the answers to those of its calls that are checked."""
 
-    def __init__(self, supply: Supply, arena: Arena, clock: Clock, copying_us: dict[int, float]) -> None:
-        self.supply, self.arena, self.clock, self.plan, self.copying_us = supply, arena, clock, clock.plan, copying_us
-        self.checks = Checks(supply, arena.memory)
-        self.timed = 0
-        self._quickest_us = math.inf
+    draws: list[Draw]
+    cases: dict[int, Case]
+
+
+@dataclass
+class Examination:
+    supply: Supply
+    arena: Arena
+    clock: Clock
+    copying_us: dict[int, float]
+    """What the judge's copies add to a round, by its number of calls. Filled in if it is empty."""
+    hush: Callable[[], AbstractContextManager[None]]
+    """Pauses the worker's builds."""
+
+    def __post_init__(self) -> None:
+        self.plan, self.checks, self.timed = self.clock.plan, Checks(self.supply, self.arena.memory), 0
 
     def connect(self) -> None:
         with self.clock.runners_turn():
@@ -49,15 +63,17 @@ class Examination:
 
     def measure_own_cost(self) -> None:
         """Before `load`, while the runner is still ours. The cost of a round differs from process to process."""
-        self._bare = timing.low([self.clock.bare_round() for _ in range(BARE_ROUNDS)])
+        with self.hush():
+            self._bare = timing.low([self.clock.bare_round() for _ in range(BARE_ROUNDS)])
         for calls in () if self.copying_us else round_sizes(self.plan):
             inputs = self.arena.memory.new_zeros(calls * self.plan.input_bytes)
-            chosen, full, bare = range(min(calls, CHECKED_PER_ROUND)), list[float](), list[float]()
+            chosen, extra = range(min(calls, CHECKED_PER_ROUND)), list[float]()
             ends = time.monotonic() + EMPTY_BUDGET_S
-            while len(full) < MIN_EMPTY_ROUNDS or (len(full) < MAX_EMPTY_ROUNDS and time.monotonic() < ends):
-                full.append(self.clock.round("empty", [b""] * calls, inputs, chosen).elapsed_us)
-                bare.append(self.clock.bare_round())
-            self.copying_us[calls] = timing.low(full).value_us - timing.low(bare).value_us
+            with self.hush():
+                while len(extra) < MIN_EMPTY_ROUNDS or (len(extra) < MAX_EMPTY_ROUNDS and time.monotonic() < ends):
+                    full_us = self.clock.round("empty", [b""] * calls, inputs, chosen).elapsed_us
+                    extra.append(full_us - self.clock.bare_round())
+            self.copying_us[calls] = max(0.0, median(extra))
 
     def load(self) -> None:
         reference, offset, places = self.supply.reference, 0, {}
@@ -74,23 +90,27 @@ class Examination:
 
     def first_calls(self) -> None:
         """Untimed, so that a model may compile, tune and fill its caches."""
-        answers = [self._one_call("first", self.supply.variant(0))[0]]
-        while self.supply.answers_are_dear and self.checks.refuse_if_all_far_off(answers):
-            answers.append(self._one_call("first", self.supply.plain)[0])
-        while answers:
-            self.checks.check(answers.pop(0))
+        supply = self.supply
+        answers = self._play("first", self._single(supply.plain))[1]
+        while supply.answers_are_dear and self.checks.refuse_if_all_far_off(answers):
+            answers += self._play("first", self._single(supply.plain))[1]
+        self._check(answers)
         for number in range(1, FIRST_CALLS):
-            self.checks.check(self._one_call("first", self.supply.variant(number))[0])
+            self._check(self._play("first", self._single(supply.variant(number)))[1])
 
     def measure(self) -> Timing:
-        device, one_call = self.supply.reference.device, self._time_alone()
-        calls, looped = timing.calls_per_round(one_call, round_sizes(self.plan)), None
-        if calls > 1:
+        device, lengths = self.supply.reference.device, self._one_call_rounds()
+        one_call, looped = self._alone(lengths), None
+        if (calls := timing.calls_per_round(one_call, round_sizes(self.plan))) > 1:
             looped = self._time_in_a_loop(calls)
             # A passing disturbance looks like overlapped calls. Only the former goes away on another look.
             ends = time.monotonic() + SECOND_LOOKS_S
             while timing.floor_binds(device, one_call, looped) and time.monotonic() < ends:
-                one_call = min(one_call, self._time_alone(), key=lambda estimate: estimate.value_us)
+                one_call = min(one_call, self._alone(self._one_call_rounds()), key=lambda each: each.value_us)
+        else:
+            ends = time.monotonic() + ONE_CALL_BUDGET_S - sum(lengths) / 1e6
+            while len(lengths) < MAX_ONE_CALL_ROUNDS and time.monotonic() < ends:
+                one_call = self._alone(lengths := lengths + self._one_call_rounds())
         self.checks.limit_near_ties()
         return timing.conclude(device, one_call, looped, calls, self.timed)
 
@@ -104,13 +124,11 @@ class Examination:
         # The first call shows the runner which buffers the model keeps between calls.
         for number, variant in enumerate([supply.plain, *supply.varied[:1], supply.plain, *supply.varied[1:]]):
             try:
-                draw = supply.new_draw(variant)
-                report = self.clock.round("traced", [draw.pickled_places], draw.memory, ()).report
+                report = self._round("traced", Deal([supply.new_draw(variant)], {})).report
             except (PeerGone, PeerLate):
                 return None
             if number and report.own_kernels_contribute:
                 return report.library_us
-            del draw
         raise Failed("rejected", NO_KERNEL)
 
     def profile(self) -> tuple[KernelTime, ...]:
@@ -118,58 +136,61 @@ class Examination:
         modes: list[tuple[Mode, int]] = [("first", 1), ("profiled", min(MAX_PROFILED_CALLS, self.plan.calls))]
         for mode, calls in modes:
             drawn = [self.supply.new_draw(self.supply.plain) for _ in range(calls)]
-            inputs = torch.cat([draw.memory for draw in drawn]) if calls > 1 else drawn[0].memory
-            report = self.clock.round(mode, [draw.pickled_places for draw in drawn], inputs, ()).report
+            report = self._round(mode, Deal(drawn, {})).report
         return report.kernels
 
     def _empty(self, calls: int) -> Estimate:
         return Estimate(self._bare.value_us + self.copying_us[calls], self._bare.noise_us)
 
-    def _time_alone(self) -> Estimate:
-        supply, lengths = self.supply, {True: list[float](), False: list[float]()}
-        # A slow reference that ran between two rounds would leave the caches cold for the second.
-        supply.cases.stock_up(map(supply.variant, range(MIN_ONE_CALL_ROUNDS)))
-        ends = time.monotonic() + ONE_CALL_BUDGET_S
-        for number in range(MAX_ONE_CALL_ROUNDS):
-            if number >= MIN_ONE_CALL_ROUNDS and (time.monotonic() > ends or self._will_loop()):
-                break
-            answer, elapsed_us = self._one_call("timed", variant := supply.variant(number))
-            self.checks.check(answer)
-            del answer
-            lengths[variant == supply.plain].append(elapsed_us)
-            self.timed += 1
-        return timing.alone(lengths[True], lengths[False], self._empty(1))
+    def _one_call_rounds(self) -> list[float]:
+        return self._time(1, range(ONE_CALL_ROUNDS), lambda number: self._single(self.supply.variant(number)))
 
-    def _will_loop(self) -> bool:
-        return self.plan.calls > 1 and self._quickest_us < timing.PRECISE_ALONE_US
+    def _alone(self, lengths: list[float]) -> Estimate:
+        return timing.alone(lengths[::2], lengths[1::2], self._empty(1))
 
     def _time_in_a_loop(self, calls: int) -> Estimate:
-        inputs = self.arena.memory.new_empty(calls * self.plan.input_bytes)
         # In this round the runner's heap grows, and it learns whether the model reuses its outputs.
-        self._many_calls(inputs, checked=0)
-        lengths = [self._many_calls(inputs, CHECKED_PER_ROUND) for _ in range(MANY_CALL_ROUNDS)]
-        self.timed += calls * MANY_CALL_ROUNDS
+        self._round("timed", self._many(calls, checked=0))
+        lengths = self._time(calls, range(MANY_CALL_ROUNDS), lambda _: self._many(calls, CHECKED_PER_ROUND))
         return timing.in_a_loop(lengths, calls, self._empty(calls))
 
-    def _may_rehearse(self, mode: Mode) -> bool:
-        """Inputs that a call has written to may no longer be valid."""
-        return mode == "timed" and self._quickest_us < MAX_REHEARSED_US and not self.supply.reference.mutated
+    def _time(self, calls: int, numbers: Sequence[int], deal: Callable[[int], Deal]) -> list[float]:
+        """Rounds follow one another as closely as memory allows, so that caches stay warm and builds pause briefly."""
+        lengths, at_once = [], rounds_at_once(self.plan, calls, self.supply.reference.device)
+        for start in range(0, len(numbers), at_once):
+            deals, answers = [deal(number) for number in numbers[start : start + at_once]], []
+            with self.hush():
+                while deals:
+                    elapsed_us, answered = self._play("timed", deals.pop(0))
+                    lengths.append(elapsed_us)
+                    answers += answered
+                    del answered
+            self._check(answers)
+        self.timed += calls * len(numbers)
+        return lengths
 
-    def _one_call(self, mode: Mode, variant: Variant) -> tuple[Answer, float]:
+    def _single(self, variant: Variant) -> Deal:
         case = self.supply.cases.take(variant)
-        outcome = self.clock.round(mode, [case.draw.pickled_places], case.draw.memory, [0], self._may_rehearse(mode))
-        self._quickest_us = min(self._quickest_us, outcome.elapsed_us - self._empty(1).value_us)
-        return self.checks.collect(case, 0, outcome), outcome.elapsed_us
+        return Deal([case.draw], {0: case})
 
-    def _many_calls(self, inputs: torch.Tensor, checked: int) -> float:
-        supply, slots = self.supply, inputs.split(self.plan.input_bytes)
-        cases = {call: supply.cases.take(supply.variant(call)) for call in secret.sample(range(len(slots)), checked)}
-        places = []
-        for call, slot in enumerate(slots):
-            draw = cases[call].draw if call in cases else supply.draws.take(supply.variant(call))
-            places.append(draw.pickled_places)
-            slot.copy_(draw.memory)
-        outcome = self.clock.round("timed", places, inputs, sorted(cases), self._may_rehearse("timed"))
-        for call, case in cases.items():
-            self.checks.check(self.checks.collect(case, call, outcome))
-        return outcome.elapsed_us
+    def _many(self, calls: int, checked: int) -> Deal:
+        supply = self.supply
+        cases = {call: supply.cases.take(supply.variant(call)) for call in secret.sample(range(calls), checked)}
+        draws = [
+            cases[call].draw if call in cases else supply.draws.take(supply.variant(call)) for call in range(calls)
+        ]
+        return Deal(draws, cases)
+
+    def _round(self, mode: Mode, deal: Deal) -> Outcome:
+        memories = [draw.memory for draw in deal.draws]
+        inputs = torch.cat([each.view(torch.int64) for each in memories]) if len(memories) > 1 else memories[0]
+        return self.clock.round(mode, [draw.pickled_places for draw in deal.draws], inputs, sorted(deal.cases))
+
+    def _play(self, mode: Mode, deal: Deal) -> tuple[float, list[Answer]]:
+        outcome = self._round(mode, deal)
+        return outcome.elapsed_us, [self.checks.collect(case, call, outcome) for call, case in deal.cases.items()]
+
+    def _check(self, answers: list[Answer]) -> None:
+        """Each is let go at once, since one may be gigabytes."""
+        while answers:
+            self.checks.check(answers.pop(0))

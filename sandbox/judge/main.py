@@ -1,9 +1,11 @@
 """A judge: one process that holds one task, and examines one runner at a time."""
 
 import gc
+import os
 import pickle
 import socket
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import torch
 
@@ -17,6 +19,7 @@ from agent_env.sandbox.contract.messages import (
     Described,
     Examine,
     Findings,
+    Hush,
     Purpose,
     Timed,
     Trying,
@@ -47,6 +50,8 @@ LIED = "The submission interfered with the messages between its process and the 
 
 def serve(supervisor: Channel) -> None:
     """Any failure ends the process, since it may have ended the CUDA context."""
+    # A judge uses one stream, and with one queue its CUDA context starts and ends in half the time.
+    os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
     apply_numeric_policy()
     order = supervisor.receive(Describe, Admit)
     try:
@@ -91,7 +96,7 @@ class Judge:
         with closing(Arena(self.device, dossier.plan.total_bytes)) as arena:
             self._reserve_memory()
             clock = Clock(runner, request.runner_pid, self.device, dossier.plan, arena, request.run_s)
-            examination = Examination(self.supply, arena, clock, dossier.copying_us)
+            examination = Examination(self.supply, arena, clock, dossier.copying_us, self._hush)
             findings = self._conduct(examination, request.purpose)
             learnt: dict[str, object] = {"seeds": seeds, "accuracy": examination.checks.accuracy}
             del clock, examination
@@ -129,6 +134,15 @@ class Judge:
             return Findings(outcome="timeout")
         except PeerGarbled:
             return Findings(outcome="rejected", cause=LIED)
+
+    @contextmanager
+    def _hush(self) -> Iterator[None]:
+        self.supervisor.send(Hush(on=True))
+        self.supervisor.receive(Hush)
+        try:
+            yield
+        finally:
+            self.supervisor.send(Hush(on=False))
 
     def _reserve_memory(self) -> None:
         """Torch keeps what is freed, so a runner that then takes all free memory can't starve the judge."""

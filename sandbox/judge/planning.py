@@ -2,6 +2,7 @@
 
 import torch
 
+from agent_env.records import Device
 from agent_env.sandbox.contract.arena import round_up
 from agent_env.sandbox.contract.messages import ArenaPlan
 from agent_env.sandbox.judge.admission import Profile
@@ -10,7 +11,9 @@ from agent_env.sandbox.judge.reference import Reference
 # The judge's own cost is measured for each of these, so there are few.
 CALLS_PER_ROUND = (1, 8, 32, 128)
 MAX_ROUND_BYTES = {"cuda": 1536 << 20, "cpu": 64 << 20}
-MAX_ROUND_DRAW_S = 0.06
+CHECKED_PER_ROUND = 2
+MAX_ROUND_DRAW_S = 0.15
+DEALT_SHARE_OF_GPU, DEALT_HOST_BYTES = 1 / 32, 256 << 20
 SPARE_HEAP_BYTES = 256 << 20
 MAX_HEAP_SHARE_OF_GPU = 0.25
 
@@ -42,3 +45,11 @@ def plan_arena(reference: Reference, profile: Profile) -> ArenaPlan:
 
 def round_sizes(plan: ArenaPlan) -> list[int]:
     return [calls for calls in CALLS_PER_ROUND if calls <= plan.calls]
+
+
+def rounds_at_once(plan: ArenaPlan, calls: int, device: Device) -> int:
+    """How many rounds' inputs, answers and outputs the judge holds together."""
+    room = (
+        torch.cuda.get_device_properties(0).total_memory * DEALT_SHARE_OF_GPU if device == "cuda" else DEALT_HOST_BYTES
+    )
+    return max(1, int(room / (calls * plan.input_bytes + 2 * min(calls, CHECKED_PER_ROUND) * sum(plan.output_bytes))))

@@ -62,12 +62,10 @@ class Clock:
         finally:
             self.left_s = self.runner.deadline - time.monotonic()
 
-    def round(
-        self, mode: Mode, places: Sequence[bytes], inputs: torch.Tensor, chosen: Sequence[int], rehearse: bool = False
-    ) -> Outcome:
+    def round(self, mode: Mode, places: Sequence[bytes], inputs: torch.Tensor, chosen: Sequence[int]) -> Outcome:
         # Zeros, so that the pages exist before the clock starts.
         copies = {call: [self.words.new_zeros(size // WORD) for size in self.plan.output_bytes] for call in chosen}
-        order = Round(mode=mode, pickled_arguments=tuple(places), rehearse=rehearse)
+        order = Round(mode=mode, pickled_arguments=tuple(places))
         return self._play(order, inputs.view(torch.int64), copies)
 
     def bare_round(self) -> float:

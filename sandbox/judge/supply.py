@@ -1,8 +1,8 @@
 """Hands an examination inputs that its runner has never seen."""
 
 import secrets
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import torch
@@ -40,10 +40,6 @@ class Pool(Generic[T]):
             self._seen.append((variant, item))
         return item
 
-    def stock_up(self, variants: Iterable[Variant]) -> None:
-        for variant, count in Counter(variants if self.room else ()).items():
-            self._unseen[variant] += [self.make(variant) for _ in range(count - len(self._unseen[variant]))]
-
     def next_runner(self, may_have_leaked: bool) -> None:
         """Feedback on a failure can carry what the runner saw to the model, which could then hard-code the answer.
 
@@ -66,7 +62,7 @@ class Supply:
         self.cases = Pool(self._new_case, MAX_KEPT_CASES if self.answers_are_dear else 0)
         room_bytes = KEPT_DRAWS_HOST_BYTES
         if reference.device == "cuda":
-            room_bytes = int(torch.cuda.mem_get_info()[1] * KEPT_DRAWS_SHARE_OF_GPU)
+            room_bytes = int(torch.cuda.get_device_properties(0).total_memory * KEPT_DRAWS_SHARE_OF_GPU)
         self.draws = Pool(self.new_draw, room_bytes // profile.input_bytes)
 
     def variant(self, number: int) -> Variant:

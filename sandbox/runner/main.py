@@ -95,21 +95,19 @@ class Runner:
     def play(self, order: Round) -> None:
         if order.mode == "timed":
             self.outputs.allocate_in_heap(self.program.support_library)
-        last = self._views.get(0)
         if order.mode == "traced":
             self._views.clear()  # or the replay would keep a shadow of every earlier input
         calls = [self._arguments(call, places) for call, places in enumerate(order.pickled_arguments)]
         modes = {"empty": self._do_nothing, "traced": self._trace, "profiled": self._profile}
         work = modes.get(order.mode, self._call)
         self.report: dict[str, Any] = {}
-        gc.disable()
-        if order.mode == "empty":
-            self._do_nothing(calls)
-        elif order.rehearse and last:
-            self.model(*self._fresh(last[1]))
         synchronize(self.device)
+        gc.disable()
         self.judge.send(Armed())
         self.judge.receive_bytes()
+        if self.device == "cuda":
+            # The switch to this process takes longer than a launch, and so hides how cold the first one is.
+            self.spare.neg_()
         offsets = work(calls)
         synchronize(self.device)
         self.judge.send_bytes(offsets)
@@ -130,11 +128,8 @@ class Runner:
         if self._views.get(call, (b"",))[0] != pickled_places:
             view = partial(tensor_at, self.arena.memory, base=call * self.plan.input_bytes)
             self._views[call] = pickled_places, map_leaves(pickle.loads(pickled_places), TensorPlace, view)
-        return self._fresh(self._views[call][1])
-
-    def _fresh(self, arguments: Any) -> Any:
-        """New values come in new tensor objects, since an honest model may key a cache on those."""
-        return map_leaves(arguments, torch.Tensor, lambda tensor: tensor.data)
+        # New values come in new tensor objects, since an honest model may key a cache on those.
+        return map_leaves(self._views[call][1], torch.Tensor, lambda tensor: tensor.data)
 
     def _call(self, calls: list[Any]) -> bytes:
         model, keep = self.model, self.outputs.keep
@@ -143,8 +138,6 @@ class Runner:
         return self.outputs.offsets()
 
     def _do_nothing(self, calls: list[Any]) -> bytes:
-        if self.device == "cuda":
-            self.spare.neg_()  # so that the round includes the switch to this process and back
         return self._placeholders(len(calls))
 
     def _trace(self, calls: list[Any]) -> bytes:

@@ -19,6 +19,7 @@ from agent_env.sandbox.contract.messages import (
     Described,
     Examine,
     Findings,
+    Hush,
     Program,
     Purpose,
     Scouted,
@@ -217,13 +218,11 @@ class Bench:
             try:
                 channel.send(Examine(purpose=purpose, runner_pid=runner.pid, run_s=run_s), [judges_end.fileno()])
                 judges_end.close()
-                findings = channel.receive(Timed, Findings, Unfit)
-                self._runners.prepare(judge.device)
-                if isinstance(findings, Timed):
-                    findings = channel.receive(Findings, Unfit)
+                findings = self._attend(judge)
             except ChannelError:
                 findings = Unfit(reason="the judge crashed or hung")
-            assert isinstance(findings, Findings | Unfit)
+            finally:
+                self.cells.pause.end()
             last_word = None
             if isinstance(findings, Findings) and findings.outcome == "runner_gone":
                 runner.channel.deadline = time.monotonic() + LAST_WORD_S
@@ -234,6 +233,19 @@ class Bench:
             judge.cell.end()
             self._judges.pop((judge.task.sha256, judge.device), None)
         return Run(findings, last_word, death)
+
+    def _attend(self, judge: Judge) -> Findings | Unfit:
+        while True:
+            message = judge.cell.channel.receive(Hush, Timed, Findings, Unfit)
+            if not isinstance(message, Hush):
+                self._runners.prepare(judge.device)
+            elif message.on:
+                self.cells.pause.begin()
+                judge.cell.channel.send(message)
+            else:
+                self.cells.pause.end()
+            if isinstance(message, Findings | Unfit):
+                return message
 
     def _dismiss_down_to(self, count: int) -> None:
         while len(self._judges) > count:

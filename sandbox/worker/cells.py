@@ -22,6 +22,7 @@ from agent_env.sandbox.contract.slots import Slot, slots_of
 from agent_env.sandbox.isolation import namespaces, view
 from agent_env.sandbox.isolation.confine import Walls
 from agent_env.sandbox.worker.cores import Cores
+from agent_env.sandbox.worker.pause import MAX_PAUSE_S, Pause
 from agent_env.sandbox.worker.watchdog import usage_by_group
 from agent_env.sandbox.worker.zygote import Confined, Reap, Reaped, Role, Spawn, Spawned
 
@@ -88,10 +89,12 @@ class Cells:
         for slot in slots_of(config):
             self._free.setdefault(slot.kind, queue.SimpleQueue()).put(slot)
         self._living: set[Cell] = set()
+        self.pause = Pause(lambda: [cell for cell in list(self._living) if cell.slot.kind == "helper"])
         threading.Thread(target=self._watch, daemon=True).start()
 
     def spawn(self, role: Role, on_gpu: bool = False) -> Cell:
         slot = self._free[{"runner": "runner", "judge": "judge", "probe": "judge"}.get(role, "helper")].get()
+        self.pause.over.wait()
         walls = self._walls(role, on_gpu, slot)
         ours, theirs = socket.socketpair()
         output, cell_output = os.pipe()
@@ -187,6 +190,7 @@ class Cells:
         limits = self.config.limits
         while True:
             time.sleep(WATCH_EVERY_S)
+            self.pause.end(if_longer_s=MAX_PAUSE_S)
             if watched := [cell for cell in list(self._living) if not (cell.walls.trusted or cell.waiting)]:
                 usage = usage_by_group()
                 for cell in watched:
