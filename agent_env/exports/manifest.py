@@ -12,7 +12,7 @@ from agent_env.records import Record
 class Dropped(Record):
     count: int
     why: str
-    examples: tuple[str, ...] = Field(description="the first few, as run/episode#submission")
+    examples: tuple[str, ...] = Field(description="the first few, by run and episode")
 
 
 class Target(Record):

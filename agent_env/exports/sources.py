@@ -68,7 +68,7 @@ class Source:
         return numbers[-1] if self.episode.pay == "last" else max(numbers, key=lambda n: self.rewards[n] or 0.0)
 
     def name(self, number: int | None = None) -> str:
-        return f"{self.run_name}/{self.episode.id}" + ("" if number is None else f"#{number}")
+        return f"{self.run_name}/{self.episode.id}" + ("" if number is None else f", submission {number}")
 
     def setting(self, number: int | None) -> dict[str, Any]:
         """Speedups can be compared only where all of these agree."""

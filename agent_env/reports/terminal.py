@@ -85,6 +85,8 @@ def _plot(runs: Runs, block: str) -> Iterator[Part]:
         ]
         for bins in zip(*columns, strict=True)
     ]
+    filled = [at for at, bins in enumerate(zip(*columns, strict=True)) if any(each.episodes for each in bins)]
+    rows = rows[filled[0] : filled[-1] + 1]
     rows.append(["Median", *(times(run.speedups.p50) if run.speedups else "-" for run in runs)])
     yield "Speedups", "Of correct episodes.", _grid(["", *_names(runs)], rows, numbers=[0])
 

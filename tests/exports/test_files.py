@@ -28,7 +28,7 @@ def test_the_manifest_lies_beside_the_file(run, tmp_path):
     returned = export_run(run, out := tmp_path / "new" / "out.parquet", "kto")
     manifest = ExportManifest.model_validate_json((out.parent / "out.parquet.manifest.json").read_text())
     assert manifest == returned and manifest.sha256 == hashlib.sha256(out.read_bytes()).hexdigest()
-    assert manifest.dropped["unmeasured"].examples == ("run/b#0",) and manifest.labels == {"true": 1, "false": 1}
+    assert manifest.dropped["unmeasured"].examples == ("run/b, submission 0",) and manifest.labels == {"true": 1, "false": 1}
     assert len(list(out.parent.iterdir())) == 2
 
 
