@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 from agent_env.cli import common
 from agent_env.exports.manifest import ExportManifest
@@ -53,28 +54,29 @@ def export(
     as_json: common.JsonOption = False,
 ) -> None:
     """Write a dataset from runs, and a manifest of what was left out."""
-    manifest = export_run(
-        runs,
-        out,
-        format,
-        per=per,
-        reward=reward,
-        tasks=tasks,
-        models=models,
-        statuses=statuses,
-        min_speedup=min_speedup,
-        min_reward=min_reward,
-        drafts=drafts,
-        ambiguous_repairs=ambiguous_repairs,
-        inferred_tasks=inferred_tasks,
-        rebuilt=rebuilt,
-        dedup=dedup,
-        max_per_task=max_per_task,
-        min_gap=min_gap,
-        across_turns=across_turns,
-        arguments=arguments,
-        reasoning=reasoning,
-    )
+    with Console(stderr=True).status("Exporting"):
+        manifest = export_run(
+            runs,
+            out,
+            format,
+            per=per,
+            reward=reward,
+            tasks=tasks,
+            models=models,
+            statuses=statuses,
+            min_speedup=min_speedup,
+            min_reward=min_reward,
+            drafts=drafts,
+            ambiguous_repairs=ambiguous_repairs,
+            inferred_tasks=inferred_tasks,
+            rebuilt=rebuilt,
+            dedup=dedup,
+            max_per_task=max_per_task,
+            min_gap=min_gap,
+            across_turns=across_turns,
+            arguments=arguments,
+            reasoning=reasoning,
+        )
     if as_json:
         common.print_json(manifest.model_dump())
     else:

@@ -29,7 +29,8 @@ def report(
     as_json: common.JsonOption = False,
 ) -> None:
     """Show what happened in a run."""
-    figures = report_run(runs, html=html, reward=reward, k=k or (), p=p or (), texts_per_task=texts_per_task)
+    with Console(stderr=True).status("Reading"):
+        figures = report_run(runs, html=html, reward=reward, k=k or (), p=p or (), texts_per_task=texts_per_task)
     if as_json:
         common.print_json(figures.model_dump())
     else:

@@ -8,7 +8,7 @@ import numpy
 from agent_env.reports.records import Estimate, Percentiles
 
 RESAMPLES = 1000
-# With fewer, resampling gives little but the tasks' own values, which would pass for certainty.
+# With fewer, or with equal values, resampling gives little but the tasks' own values, which would pass for certainty.
 LEAST_TASKS_FOR_INTERVAL = 5
 
 
@@ -22,7 +22,7 @@ def mean_over_tasks(values: Sequence[float]) -> Estimate | None:
     if not values:
         return None
     array, low, high = numpy.asarray(values), None, None
-    if len(values) >= LEAST_TASKS_FOR_INTERVAL:
+    if len(values) >= LEAST_TASKS_FOR_INTERVAL and min(values) < max(values):
         draws = numpy.random.default_rng(0)
         means = [array[draws.integers(len(array), size=len(array))].mean() for _ in range(RESAMPLES)]
         low, high = numpy.percentile(means, [2.5, 97.5])

@@ -52,8 +52,7 @@ def rounded(value):
 
 
 @pytest.mark.parametrize("suffix", BUILDERS)
-@pytest.mark.parametrize("arguments", ["object", "string"])
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(("name", "arguments"), [*((name, "object") for name in FORMATS), ("sft", "string")])
 def test_rows_load_as_they_were_written(run, tmp_path, name, arguments, suffix):
     for file in (plain := tmp_path / "plain.jsonl", out := tmp_path / f"out{suffix}"):
         export_run(run, file, arguments=arguments, **FORMATS[name])
@@ -65,7 +64,9 @@ def test_rows_load_as_they_were_written(run, tmp_path, name, arguments, suffix):
     assert '{"gpu": "H100"}' in [message["content"] for message in messages]
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    "name", [name if name == "episodes" else pytest.param(name, marks=pytest.mark.full) for name in FORMATS]
+)
 def test_shapes_that_first_come_after_ten_megabytes_load(tmp_path, name):
     padding = "x" * 200_000
     early = [

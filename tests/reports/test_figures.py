@@ -85,7 +85,7 @@ def test_pass_at_k_is_the_share_of_subsets_with_a_correct_sample(samples, correc
 def test_an_interval_is_near_the_normal_one_and_needs_enough_tasks():
     estimate = mean_over_tasks([0.0, 1.0] * 200)
     assert (estimate.low, estimate.high) == pytest.approx((0.5 - 1.96 / 40, 0.5 + 1.96 / 40), abs=0.008)
-    assert mean_over_tasks([0.0, 1.0]).low is None
+    assert mean_over_tasks([0.0, 1.0]).low is None and mean_over_tasks([1.0] * 9).low is None
 
 
 def test_first_against_best(report):
