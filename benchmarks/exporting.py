@@ -28,12 +28,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--exports", nargs="+", default=EXPORTS, metavar="FORMAT.EXTENSION")
+    parser.add_argument("--submissions", type=int, default=1, help="the most in an episode")
     options = parser.parse_args()
     print(f"{'export':18}{'episodes':>10}{'wall s':>9}{'CPU s':>9}{'peak MB':>9}{'file MB':>9}")
     with tempfile.TemporaryDirectory() as scratch:
         for episodes in options.episodes:
             # Few tasks, so that groups grow with the run: the hard case for pairing.
-            run = write_run(Path(scratch, "run"), episodes, tasks=5)
+            run = write_run(Path(scratch, "run"), episodes, tasks=5, submissions=options.submissions)
             for name in options.exports:
                 out = Path(scratch, name)
                 format = ["--per", "episode"] if out.stem == "episode" else ["--format", out.stem]

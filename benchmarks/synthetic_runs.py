@@ -29,7 +29,10 @@ FAILURES = [
 ]
 
 
-def write_run(folder: Path, episodes: int, tasks: int = 100, skill: float = 0.4, seed: int = 0) -> Path:
+def write_run(
+    folder: Path, episodes: int, tasks: int = 100, skill: float = 0.4, seed: int = 0, submissions: int = 3
+) -> Path:
+    """An episode has from one to `submissions` submissions. `skill` is about the odds that one is correct."""
     draws, built_in = random.Random(seed), list_tasks()
     with RunWriter(folder, "rollout", {"model": "made-up", "samples": episodes // tasks}) as run:
         # One transaction: a commit for each episode would take longer than all that is measured.
@@ -41,7 +44,8 @@ def write_run(folder: Path, episodes: int, tasks: int = 100, skill: float = 0.4,
             prompt, usual_speedup = prompt_messages(task, "cuda", RULES, Limits()), random.Random(number).gauss(1, 1.4)
             odds = min(0.95, skill * 2 * random.Random(-number).random())
             for sample in range(number, episodes, tasks):
-                results = [_verdict(task, draws, odds, usual_speedup + skill) for _ in range(draws.randint(1, 3))]
+                tries = draws.randint(1, submissions)
+                results = [_verdict(task, draws, odds, usual_speedup + skill) for _ in range(tries)]
                 run.put(_episode(f"{task.id}/{sample // tasks}", task, prompt, results, draws))
         run._execute("COMMIT")
     return folder

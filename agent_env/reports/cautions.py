@@ -25,9 +25,15 @@ def _of_one(run: RunReport) -> Iterator[str]:
             f"{counts.unmeasured:,} of {attempted:,} episodes went unmeasured. Rates cover only the others, "
             "which may not be typical."
         )
+    if not_run := run.unmeasured_because.get("not_run"):
+        yield (
+            f"For want of a GPU, {not_run:,} could not be run. Without one only failures are scored, "
+            "so the rates are too low."
+        )
     if len(targets := _targets(run)) > 1:
         yield f"Speedups of different kinds are pooled: {'; '.join(targets)}."
-    if counts.calls_in_text:
+    # In an old transcript, calls in the text are just its format.
+    if counts.calls_in_text and run.kind == "rollout":
         yield f"The model's server left tool calls unparsed ({counts.calls_in_text:,}). Check its tool-call parser."
     if any(target.sandbox == "none" for target in run.targets):
         yield "Some submissions ran with no sandbox, and could have tampered with their verdicts."

@@ -24,7 +24,7 @@ MARKS = {
     "ambiguous_repairs": "Of those, ambiguously",
     "mostly_library": "Correct, but mostly PyTorch's operators",
     "malformed_calls": "Malformed tool calls",
-    "calls_in_text": "Tool calls left as text",
+    "calls_in_text": "Tool calls written as text",
 }
 RATES_NOTE = (
     "pass@k: one of k episodes is correct. fast_p: an episode is correct and over p times as fast. "

@@ -155,6 +155,17 @@ def test_other_hardware_or_baselines_never_go_unnoticed(report, runs, says):
     assert [says in warning for warning in warnings] == ([True] if says else [])
 
 
+def test_rates_from_a_machine_with_no_gpu_come_with_a_warning(report):
+    warnings = report([conversation("a", "compile_error"), conversation("b", "not_run")]).warnings
+    assert "only failures are scored" in warnings[1]
+
+
+@pytest.mark.parametrize(("kind", "warnings"), [("rollout", 1), ("rescore", 0)])
+def test_calls_in_text_are_a_fault_only_of_a_live_server(tmp_path, kind, warnings):
+    episode = conversation("a", 2.0, turns=[Turn(message=2, calls_in_text=1)])
+    assert len(report_run(write_run(tmp_path, [episode], kind=kind)).warnings) == warnings
+
+
 def test_a_changed_task_is_another_task(report):
     changed = Task(id=TASK.id, domain="tests", source="class Model: changed = 1\n")
     both = report([conversation("a", 2.0)], [conversation("a", 2.0, task=changed)])

@@ -103,7 +103,7 @@ function choiceFilter(items, label, valueOf) {
 }
 
 function correctShare(figures, run) {
-  if (!figures?.scored) return NONE;
+  if (!figures?.scored) return figures ? el("small", {}, "none scored") : NONE;
   const fill = el("i");
   fill.style.width = `${(100 * figures.correct) / figures.scored}%`;
   return [`${count(figures.correct)} of ${count(figures.scored)}`, el("div", { className: `meter run-${run % 6}` }, fill)];
