@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import sqlite3
 import tempfile
 from collections import Counter
@@ -68,7 +69,7 @@ def export_run(
             manifest = _write(opened, formula, chosen, spool, scratch / "rows", parquet, out.name)
             (scratch / "manifest").write_text(json.dumps(manifest.model_dump(), indent=2) + "\n", encoding="utf-8")
             (scratch / "rows").replace(places[0])
-            (scratch / "manifest").replace(places[1])
+            shutil.move(scratch / "manifest", places[1])
         except OSError as error:
             raise InputError(f"can't write {out}: {error.strerror or error}") from error
         except sqlite3.OperationalError as error:

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-
-import numpy
+from statistics import fmean
 
 from agent_env.reports.records import Estimate, Percentiles
 
@@ -19,6 +18,8 @@ def pass_at_k(samples: int, correct: int, k: int) -> float:
 
 def mean_over_tasks(values: Sequence[float]) -> Estimate | None:
     """Tasks are resampled, not episodes: those of one task succeed and fail together."""
+    import numpy  # late, so that no other command waits for it
+
     if not values:
         return None
     array, low, high = numpy.asarray(values), None, None
@@ -30,7 +31,7 @@ def mean_over_tasks(values: Sequence[float]) -> Estimate | None:
 
 
 def geometric_mean_over_tasks(ratios_by_task: Sequence[Sequence[float]]) -> Estimate | None:
-    logs = mean_over_tasks([numpy.log(ratios).mean() for ratios in ratios_by_task if ratios])
+    logs = mean_over_tasks([fmean(map(math.log, ratios)) for ratios in ratios_by_task if ratios])
     if not logs:
         return None
     low, high = (None if bound is None else math.exp(bound) for bound in (logs.low, logs.high))
@@ -38,6 +39,8 @@ def geometric_mean_over_tasks(ratios_by_task: Sequence[Sequence[float]]) -> Esti
 
 
 def percentiles(values: Sequence[float]) -> Percentiles | None:
+    import numpy
+
     if not values:
         return None
     least, p25, p50, p75, p95, most = numpy.percentile(values, [0, 25, 50, 75, 95, 100])

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import resource
 import subprocess
 import sys
 
@@ -20,8 +21,9 @@ def run(tmp_path):
     return write_run(tmp_path / "run", [conversation("a", "incorrect", 2.0), conversation("b", "not_run")])
 
 
-def command(*arguments):
-    return subprocess.run([sys.executable, "-m", "agent_env", "export", *arguments], capture_output=True, text=True)
+def command(*arguments, **options):
+    words = [sys.executable, "-B", "-m", "agent_env", "export", *arguments]
+    return subprocess.run(words, capture_output=True, text=True, **options)
 
 
 def test_the_manifest_lies_beside_the_file(run, tmp_path):
@@ -30,6 +32,19 @@ def test_the_manifest_lies_beside_the_file(run, tmp_path):
     assert manifest == returned and manifest.sha256 == hashlib.sha256(out.read_bytes()).hexdigest()
     assert manifest.dropped["unmeasured"].examples == ("run/b, submission 0",) and manifest.labels == {"true": 1, "false": 1}
     assert len(list(out.parent.iterdir())) == 2
+
+
+def test_a_link_stays_a_link(run, tmp_path):
+    (link := tmp_path / "latest.jsonl").symlink_to(tmp_path / "disk" / "real.jsonl")
+    export_run(run, link)
+    assert link.is_symlink() and len(link.read_text().splitlines()) == 3
+
+
+def test_a_full_disk_is_named_and_leaves_the_old_file(run, tmp_path):
+    (out := tmp_path / "out.jsonl").write_text("old")
+    done = command(run, "--out", out, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)))
+    assert done.returncode == 2 and done.stderr.startswith(f"agent-env: can't write {out}")
+    assert out.read_text() == "old" and {each.name for each in tmp_path.iterdir()} == {"run", "out.jsonl"}
 
 
 def test_runs_are_paired_and_told_apart(tmp_path):
