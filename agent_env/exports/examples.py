@@ -6,14 +6,14 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
+from agent_env.env import DEFAULT_SUBMISSIONS
 from agent_env.exports.messages import SUBMIT, arguments_of, calls_alone, renumbered, tool_call
 from agent_env.exports.rows import Message
 from agent_env.exports.sources import OUR_TOOLS, Source
-from agent_env.records import Device, EpisodeRules, Limits, Task
+from agent_env.records import Baseline, Device, EpisodeRules, Limits, Task
 from agent_env.runs.records import StoredSubmission
 from agent_env.tools.prompt import prompt_messages
 
-USUAL_BUDGET = 3
 CUT_MARK = re.compile(r"[\[(<][ .]*(omitted|truncated):? [\d,]+ (chars|characters|lines|tokens)[ .]*[\])>]")
 
 
@@ -36,8 +36,9 @@ def example_of(source: Source, number: int, *, as_first_turn: bool = False) -> E
 
     if not any(message["role"] == "user" and message["content"] for message in opening):
         assert source.task and submission.verdict
-        budget = max(USUAL_BUDGET, len(source.episode.submissions))
-        opening = _our_prompt(source.task, submission.verdict.device, budget)
+        budget = max(DEFAULT_SUBMISSIONS, len(source.episode.submissions))
+        baseline = source.run.manifest.config.get("rules", {}).get("baseline", "eager")
+        opening = _our_prompt(source.task, submission.verdict.device, budget, baseline)
         tools, by_call, rebuilt = OUR_TOOLS, True, True
 
     turn = None if submission.message is None else _as_written(source.messages[at], submission, by_call)
@@ -89,6 +90,6 @@ def _was_cut(message: Message) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _our_prompt(task: Task, device: Device, budget: int) -> list[Message]:
-    rules = EpisodeRules(submissions=budget, pay="best", free_compile_errors=False, one_shot=False)
+def _our_prompt(task: Task, device: Device, budget: int, baseline: Baseline) -> list[Message]:
+    rules = EpisodeRules(submissions=budget, pay="best", free_compile_errors=False, one_shot=False, baseline=baseline)
     return [dict(message) for message in prompt_messages(task, device, rules, Limits())]

@@ -30,7 +30,10 @@ def test_the_manifest_lies_beside_the_file(run, tmp_path):
     returned = export_run(run, out := tmp_path / "new" / "out.parquet", "kto")
     manifest = ExportManifest.model_validate_json((out.parent / "out.parquet.manifest.json").read_text())
     assert manifest == returned and manifest.sha256 == hashlib.sha256(out.read_bytes()).hexdigest()
-    assert manifest.dropped["unmeasured"].examples == ("run/b, submission 0",) and manifest.labels == {"true": 1, "false": 1}
+    assert manifest.dropped["unmeasured"].examples == ("run/b, submission 0",) and manifest.labels == {
+        "true": 1,
+        "false": 1,
+    }
     assert len(list(out.parent.iterdir())) == 2
 
 
@@ -99,9 +102,9 @@ def test_the_command_prints_the_manifest_and_warns_of_no_rows(run, tmp_path):
     assert (manifest["rows"], manifest["options"]["drafts"]) == (0, False) and "has no rows" in done.stderr
 
 
-def test_the_command_refuses_a_folder_that_is_no_run(tmp_path):
-    done = command(tmp_path, "--out", tmp_path / "out.jsonl")
-    assert done.returncode == 2 and "not a run folder" in done.stderr and len(done.stderr.splitlines()) == 1
+def test_a_folder_that_is_no_run_is_named(tmp_path):
+    with pytest.raises(InputError, match="not a run folder"):
+        export_run(tmp_path, tmp_path / "out.jsonl")
 
 
 def test_the_command_line_imports_no_heavy_library():

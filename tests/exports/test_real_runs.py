@@ -40,6 +40,15 @@ def test_two_samples_that_ask_for_the_specs_in_other_words_make_a_pair(scorer, t
     assert row["prompt"][:2] == model.bodies[0]["messages"] and json.loads(row["tools"]) == model.bodies[0]["tools"]
 
 
+def test_a_rebuilt_prompt_is_the_one_that_the_environment_serves(scorer, tmp_path):
+    scorer.score = lambda task, _: scorer.validate(task)
+    pile = samples.write_rows(tmp_path / "pile.jsonl", samples.submitting(samples.CODE, task_id="edge_dot"))
+    with KernelEnv(device="cpu", baseline="compile") as env:
+        rescore(env, pile, out=tmp_path / "run")
+        [row] = rows_of(tmp_path / "run", "sft")
+        assert row["messages"][:-1] == env.reset("edge_dot").messages
+
+
 def test_one_episode_in_every_transcript_format_gives_one_example(scorer, tmp_path):
     scorer.score = lambda task, _: scorer.validate(task)
     pile = samples.write_rows(tmp_path / "pile.jsonl", *(row for _, row in samples.ROWS.values()))

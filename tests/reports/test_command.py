@@ -7,7 +7,7 @@ import sys
 import pytest
 from rich.console import Console
 
-from agent_env import Task
+from agent_env import InputError, Task
 from agent_env.reports.building import report_run
 from agent_env.reports.records import Counts, Report, RunReport
 from agent_env.reports.terminal import print_report
@@ -63,8 +63,8 @@ def test_a_terminal_with_only_ascii_gets_the_report(run):
 
 
 def test_a_page_never_takes_the_place_of_the_run(run):
-    done = command(run, "--html", run / "run.json")
-    assert (done.returncode, done.stderr) == (2, f"agent-env: {run / 'run.json'} must end in .html\n")
+    with pytest.raises(InputError, match=r"must end in \.html"):
+        report_run(run, html=run / "run.json")
 
 
 def test_the_manual_names_every_field():
