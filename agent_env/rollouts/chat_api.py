@@ -9,6 +9,7 @@ from agent_env.rollouts.options import Policy
 from agent_env.rollouts.replies import Call, Json, Reply, Request, all_or_none, arguments_text
 
 PATH = "/chat/completions"
+FEWEST_TOKENS = 1
 REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agent_env.episode import Episode
 from agent_env.records import EpisodeRules
-from agent_env.rollouts.client import ModelClient, OutOfTime
+from agent_env.rollouts.client import APIS, ModelClient, OutOfTime
 from agent_env.rollouts.failures import Failure
 from agent_env.rollouts.notices import Notices, one_line
 from agent_env.rollouts.options import Policy
@@ -74,7 +74,7 @@ class Player:
             return Stop("budget_spent")
         if len(self._transcript.turns) == self._policy.max_turns:
             return Stop("turn_limit")
-        if self._tokens_left is not None and self._tokens_left <= 0:
+        if self._tokens_left is not None and self._tokens_left < APIS[self._policy.api].FEWEST_TOKENS:
             return Stop("token_limit")
         if self._seconds_left is not None and self._seconds_left <= 0:
             return Stop("time_limit")

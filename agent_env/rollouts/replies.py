@@ -58,8 +58,8 @@ class Reply:
         return bool(self.message.get("refusal")) or self.finish_reason == "content_filter"
 
     def is_cut(self, cap: int | None) -> bool:
-        """Some servers close a cut call's JSON and report `tool_calls`, so the count is checked too."""
-        return self.finish_reason == "length" or bool(self.calls and cap and (self.completion_tokens or 0) >= cap)
+        """Some servers report a cut reply as whole, and even close its call's JSON, so the count is checked too."""
+        return self.finish_reason == "length" or bool(cap and (self.completion_tokens or 0) >= cap)
 
     @property
     def calls_in_text(self) -> int:
@@ -92,6 +92,8 @@ class Request:
 
 class Api(Protocol):
     PATH: str
+    FEWEST_TOKENS: int
+    """The lowest cap on a reply that servers accept."""
 
     def body_of(self, request: Request, policy: Policy) -> Json: ...
 

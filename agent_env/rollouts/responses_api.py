@@ -8,6 +8,7 @@ from agent_env.rollouts.options import Policy
 from agent_env.rollouts.replies import Call, Json, Reply, Request, all_or_none, arguments_text
 
 PATH = "/responses"
+FEWEST_TOKENS = 16
 
 
 class _Token(Record):

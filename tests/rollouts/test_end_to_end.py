@@ -27,6 +27,7 @@ def test_specs_a_failed_submission_a_right_one_and_a_reward(envs, device, tmp_pa
     specs, failed, passed = (each["content"] for each in model.bodies[-1]["messages"] if each["role"] == "tool")
     machine, verdict = env.machine(), episode.submissions[1].verdict
     assert (machine.gpu.name if device == "cuda" else machine.cpu) in specs
+    assert list(episode.messages[:2]) == env.reset("edge_dot").messages
     assert failed.startswith("Incorrect.") and passed.startswith("Correct.")
     assert (episode.stop_reason, verdict.device) == ("model_stopped", device)
     assert summary.mean_reward == stored_episode_reward(episode) == verdict.reward > 0.1

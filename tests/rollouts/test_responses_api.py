@@ -51,6 +51,11 @@ def test_logprobs_and_strict_tools(rig):
     assert "message.output_text.logprobs" in body["include"] and all(tool["strict"] for tool in body["tools"])
 
 
+def test_a_cap_that_the_api_would_refuse_is_not_sent(rig):
+    rig.play(response(submit("correct")), api="responses", max_episode_tokens=25)
+    assert (rig.endings(), len(rig.model.received)) == ([("token_limit", PAID)], 1)
+
+
 def test_token_ids_are_refused(rig):
     with pytest.raises(InputError, match="needs the chat API"):
         rig.run(DONE, api="responses", token_ids=True)
@@ -62,6 +67,7 @@ def test_token_ids_are_refused(rig):
         (response(submit("correct"), status="incomplete"), ("cut_off", 0)),
         (response({"type": "function_call", "name": "submit_kernel", "status": "incomplete"}), ("cut_off", 0)),
         (response(submit("correct"), tokens=64), ("cut_off", 0)),
+        (response("As llama.cpp reports a cut", tokens=64), ("cut_off", 0)),
         (response(status="incomplete", incomplete_details={"reason": "content_filter"}), ("refusal", 0)),
         (response({"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}), ("refusal", 0)),
         (response(THOUGHT, usage=None), ("empty_reply", 0)),

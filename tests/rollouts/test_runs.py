@@ -2,13 +2,18 @@
 
 import asyncio
 import threading
+from typing import get_args
 
 import pytest
 
 from agent_env import InputError, Task
+from agent_env.rollouts.options import Endpoint, Policy
 from agent_env.rollouts.selection import select_tasks
+from agent_env.rollouts.stops import StopReason
+from agent_env.rollouts.summary import RolloutSummary
 from agent_env.runs.folder import Run
-from tests.kernels import CASES
+from agent_env.runs.records import Manifest, StoredEpisode, StoredSubmission, Turn
+from tests.kernels import CASES, ROOT
 from tests.rigs.scripted_model import by_turn, chat, error, submit
 from tests.rollouts.replies import DONE, PAID, RIGHT, SPECS, WRONG
 from tests.runs.samples import TASK
@@ -211,3 +216,16 @@ def test_tasks_are_chosen_by_id_domain_or_folder():
         chosen(domains=["graph"])
     with pytest.raises(InputError, match=r"the id 'rowmax'\. The closest: row_max"):
         chosen(CASES / "tasks", ["rowmax"])
+
+
+@pytest.mark.parametrize(
+    ("page", "records"),
+    [
+        ("rollouts.md", [Endpoint, Policy, RolloutSummary]),
+        ("runs.md", [Manifest, StoredEpisode, StoredSubmission, Turn]),
+    ],
+)
+def test_every_field_and_stop_reason_is_described(page, records):
+    names = [name for record in records for name in record.model_fields]
+    names += get_args(StopReason) if page == "rollouts.md" else []
+    assert [name for name in names if f"`{name}`" not in (ROOT / "docs" / page).read_text()] == []
