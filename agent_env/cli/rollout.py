@@ -51,7 +51,7 @@ def rollout(
     ] = "default",
     tasks: Annotated[Path | None, _option(TASKS, "Instead of the built-in tasks.", metavar="DIR")] = None,
     task: Annotated[list[str] | None, _option(TASKS, "Only this task. Can be repeated.", metavar="ID")] = None,
-    domain: Annotated[list[str] | None, _option(TASKS, "Only this domain. Can be repeated.")] = None,
+    domain: Annotated[list[str] | None, _option(TASKS, "Only this domain. Can be repeated.", metavar="NAME")] = None,
     api_key: Annotated[str | None, _option(SERVER, "By default OPENAI_API_KEY, else a dummy.")] = None,
     header: Annotated[list[str] | None, _option(SERVER, "Can be repeated.", metavar="NAME:VALUE")] = None,
     concurrency: Annotated[int, _option(SERVER, "Episodes at once.")] = USUAL.concurrency,
@@ -89,8 +89,8 @@ def rollout(
 ) -> None:
     """Have a model play episodes, through any OpenAI-compatible server.
 
-    Exits with 0 if every episode was measured, whatever it earned. Else 2 for a wrong option, URL or key, 3 if the
-    server or this machine failed, and 4 if a task is unfit.
+    Exits with 0 if every episode was measured, whatever it earned.
+    Else 2 for bad input, 3 if the server or scorer failed, 4 for an unfit task.
     """
     endpoint = Endpoint(
         base_url=base_url,

@@ -56,7 +56,7 @@ def rollout(
             display = asyncio.create_task(show_progress(tally)) if progress else None
             try:
                 async with aclosing(client):
-                    await Schedule(env, plan, run, shared, endpoint.concurrency).play(plan.to_play(run, again))
+                    await Schedule(env, plan, run, shared, endpoint.concurrency).play(plan.to_play(again))
             finally:
                 if display:
                     display.cancel()
@@ -73,13 +73,12 @@ def rollout(
     return tally.summary()
 
 
-def _take_stock(run: RunWriter, env: KernelEnv, tally: Tally) -> tuple[set[str], bool]:
-    """The episodes to play again, and whether the model has ever replied."""
-    again, replied = set(), False
+def _take_stock(run: RunWriter, env: KernelEnv, tally: Tally) -> tuple[dict[str, bool], bool]:
+    """For each stored episode whether to play it again, and whether the model has ever replied."""
+    again, replied = {}, False
     for episode in run.episodes():
         replied |= bool(episode.turns)
-        if is_worth_redoing(episode, env):
-            again.add(episode.id)
-        else:
+        again[episode.id] = is_worth_redoing(episode, env)
+        if not again[episode.id]:
             tally.add(episode, kept=True)
     return again, replied

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,7 +13,6 @@ from agent_env.records import Task
 from agent_env.rollouts.credentials import Credentials
 from agent_env.rollouts.options import Policy
 from agent_env.rollouts.stops import is_the_models_doing
-from agent_env.runs.folder import Run
 from agent_env.runs.records import StoredEpisode
 from agent_env.tasks.catalog import load_task
 from agent_env.tools.prompt import prompt_messages
@@ -72,13 +71,14 @@ class Plan:
             "prompts_sha256": prompts.hexdigest(),
         }
 
-    def to_play(self, run: Run, again: set[str]) -> Iterator[tuple[Task, str]]:
-        """The missing first, so that episodes which fail every time can't stop a resumed run ahead of them.
+    def to_play(self, again: Mapping[str, bool]) -> Iterator[tuple[Task, str]]:
+        """`again` says of each stored episode whether to play it again.
 
+        The missing come first, so that episodes which fail every time can't stop a resumed run ahead of them.
         A task's samples are together, for the server's prefix cache and the scorer's warm reference.
         """
-        yield from ((task, name) for task, name in self._episodes() if not run.outcome_of(name))
-        yield from ((task, name) for task, name in self._episodes() if name in again)
+        yield from ((task, name) for task, name in self._episodes() if name not in again)
+        yield from ((task, name) for task, name in self._episodes() if again.get(name))
 
     def _episodes(self) -> Iterator[tuple[Task, str]]:
         digits = len(str(self.samples - 1))
