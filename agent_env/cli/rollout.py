@@ -49,7 +49,7 @@ def rollout(
     reward: Annotated[
         str, typer.Option(help="For the summary: default, kevin, dr_kernel or module:function.")
     ] = "default",
-    tasks: Annotated[Path | None, _option(TASKS, "Instead of the built-in tasks.", metavar="DIR")] = None,
+    tasks: Annotated[Path | None, _option(TASKS, "A folder or table of your own.", metavar="PATH")] = None,
     task: Annotated[list[str] | None, _option(TASKS, "Only this task. Can be repeated.", metavar="ID")] = None,
     domain: Annotated[list[str] | None, _option(TASKS, "Only this domain. Can be repeated.", metavar="NAME")] = None,
     api_key: Annotated[str | None, _option(SERVER, "By default OPENAI_API_KEY, else a dummy.")] = None,
