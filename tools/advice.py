@@ -27,7 +27,7 @@ def describe_advice(advice: Advice, device: Device) -> list[str]:
         lines.insert(0, "Compiled kernels:")
     if advice.bytes_moved is not None:
         share = "" if advice.bandwidth_share is None else f", {advice.bandwidth_share:.1%} of the GPU's bandwidth"
-        lines.append(f"A call's inputs, parameters and outputs are {advice.bytes_moved / 1e6:,.3g} MB{share}.")
+        lines.append(f"A call's inputs, parameters and outputs are {advice.bytes_moved / 1e6:,.2f} MB{share}.")
     return lines
 
 

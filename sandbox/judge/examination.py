@@ -1,6 +1,7 @@
 """One runner, from its first call to its time. There is no separate check: the timed calls are the checked ones."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -25,8 +26,8 @@ FIRST_CALLS = 2
 # The least is fixed here, so that a slow start can't buy fewer checks. It covers every kind of draw.
 ONE_CALL_ROUNDS, MAX_ONE_CALL_ROUNDS, ONE_CALL_BUDGET_S = 12, 48, 0.1
 MANY_CALL_ROUNDS = 8
-SECOND_LOOKS_S = 0.6
-BARE_ROUNDS = 24
+SECOND_LOOKS_S = 0.4
+BARE_ROUNDS = 16
 MIN_EMPTY_ROUNDS, MAX_EMPTY_ROUNDS, EMPTY_BUDGET_S = 8, 40, 0.04
 MAX_PROFILED_CALLS = 8
 NO_KERNEL = (
@@ -50,6 +51,8 @@ class Examination:
     clock: Clock
     copying_us: dict[int, float]
     """What the judge's copies add to a round, by its number of calls. Filled in if it is empty."""
+    bare_us: deque[float]
+    """The lengths of the latest rounds with no work, with this runner and those before it."""
     hush: Callable[[], AbstractContextManager[None]]
     """Pauses the worker's builds."""
 
@@ -62,9 +65,9 @@ class Examination:
             self.clock.runner.receive(Armed)
 
     def measure_own_cost(self) -> None:
-        """Before `load`, while the runner is still ours. The cost of a round differs from process to process."""
+        """Before `load`, while the runner is still ours. The cost of a round drifts with the state of the machine."""
         with self.hush():
-            self._bare = timing.low([self.clock.bare_round() for _ in range(BARE_ROUNDS)])
+            self.bare_us += [self.clock.bare_round() for _ in range(BARE_ROUNDS)]
         for calls in () if self.copying_us else round_sizes(self.plan):
             inputs = self.arena.memory.new_zeros(calls * self.plan.input_bytes)
             chosen, extra = range(min(calls, CHECKED_PER_ROUND)), list[float]()
@@ -72,7 +75,8 @@ class Examination:
             with self.hush():
                 while len(extra) < MIN_EMPTY_ROUNDS or (len(extra) < MAX_EMPTY_ROUNDS and time.monotonic() < ends):
                     full_us = self.clock.round("empty", [b""] * calls, inputs, chosen).elapsed_us
-                    extra.append(full_us - self.clock.bare_round())
+                    self.bare_us.append(self.clock.bare_round())
+                    extra.append(full_us - self.bare_us[-1])
             self.copying_us[calls] = max(0.0, median(extra))
 
     def load(self) -> None:
@@ -100,19 +104,19 @@ class Examination:
 
     def measure(self) -> Timing:
         device, lengths = self.supply.reference.device, self._one_call_rounds()
-        one_call, looped = self._alone(lengths), None
-        if (calls := timing.calls_per_round(one_call, round_sizes(self.plan))) > 1:
+        calls, looped = timing.calls_per_round(min(lengths) - self._empty(1).value_us, round_sizes(self.plan)), None
+        if calls > 1:
             looped = self._time_in_a_loop(calls)
             # A passing disturbance looks like overlapped calls. Only the former goes away on another look.
             ends = time.monotonic() + SECOND_LOOKS_S
-            while timing.floor_binds(device, one_call, looped) and time.monotonic() < ends:
-                one_call = min(one_call, self._alone(self._one_call_rounds()), key=lambda each: each.value_us)
+            while timing.floor_binds(device, self._alone(lengths), looped) and time.monotonic() < ends:
+                lengths += self._one_call_rounds()
         else:
             ends = time.monotonic() + ONE_CALL_BUDGET_S - sum(lengths) / 1e6
             while len(lengths) < MAX_ONE_CALL_ROUNDS and time.monotonic() < ends:
-                one_call = self._alone(lengths := lengths + self._one_call_rounds())
+                lengths += self._one_call_rounds()
         self.checks.limit_near_ties()
-        return timing.conclude(device, one_call, looped, calls, self.timed)
+        return timing.conclude(device, self._alone(lengths), looped, calls, self.timed)
 
     def library_us(self) -> float | None:
         """Raises `Failed` unless the submission's own kernels contribute on some kind of draw.
@@ -140,7 +144,8 @@ class Examination:
         return report.kernels
 
     def _empty(self, calls: int) -> Estimate:
-        return Estimate(self._bare.value_us + self.copying_us[calls], self._bare.noise_us)
+        bare = timing.low(self.bare_us)
+        return Estimate(bare.value_us + self.copying_us[calls], bare.noise_us)
 
     def _one_call_rounds(self) -> list[float]:
         return self._time(1, range(ONE_CALL_ROUNDS), lambda number: self._single(self.supply.variant(number)))

@@ -4,6 +4,7 @@ import gc
 import os
 import pickle
 import socket
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -45,6 +46,7 @@ from agent_env.sandbox.judge.supply import Supply
 # Between examinations a judge may keep this much, which saves allocating it again.
 IDLE_GPU_BYTES = 1 << 30
 COMPARISON_BYTES = 512 << 20
+KEPT_BARE_ROUNDS = 80
 LIED = "The submission interfered with the messages between its process and the judge."
 
 
@@ -84,6 +86,7 @@ class Judge:
             reference = Reference(order.source, order.device)
             profile = Admission(reference, order.fatal_draws, lambda draw: supervisor.send(Trying(draw=draw))).run()
             self.dossier = Dossier(reference.origin, reference.mutated, profile, plan_arena(reference, profile))
+        self.bare_us = deque[float](maxlen=KEPT_BARE_ROUNDS)
         self.supply = Supply(reference, self.dossier.profile)
         self._release_memory()
 
@@ -96,7 +99,7 @@ class Judge:
         with closing(Arena(self.device, dossier.plan.total_bytes)) as arena:
             self._reserve_memory()
             clock = Clock(runner, request.runner_pid, self.device, dossier.plan, arena, request.run_s)
-            examination = Examination(self.supply, arena, clock, dossier.copying_us, self._hush)
+            examination = Examination(self.supply, arena, clock, dossier.copying_us, self.bare_us, self._hush)
             findings = self._conduct(examination, request.purpose)
             learnt: dict[str, object] = {"seeds": seeds, "accuracy": examination.checks.accuracy}
             del clock, examination

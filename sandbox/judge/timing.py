@@ -8,10 +8,9 @@ from agent_env.records import Device, Timing
 
 # One launch, or one call from Python. No kernel is quicker, whatever the rounds say.
 FLOOR_US = {"cuda": 2.0, "cpu": 0.5}
-# What a call pays when it is alone and saves in a loop: its launch is not hidden behind the previous call's kernel,
-# and caches are cold. A longer kernel pays more of that, up to twice this. It bounds what overlapping calls can gain.
-ALONE_ALLOWANCE_US = {"cuda": 20.0, "cpu": 40.0}
-ALONE_ALLOWANCE_SHARE = 0.2
+# What a call may pay when it is alone and save in a loop, where the GPU's caches are warm. It bounds what overlapping
+# calls can gain. A loop that takes less than half as long points to overlap, so then it shrinks, down to the first.
+ALONE_ALLOWANCE_US = {"cuda": (10.0, 40.0), "cpu": (40.0, 80.0)}
 NEGLIGIBLE_SHARE = 0.03
 PRECISE_ALONE_US = 1000.0
 MANY_CALL_ROUND_US = 5000.0
@@ -42,16 +41,17 @@ def in_a_loop(rounds_us: Sequence[float], calls: int, empty: Estimate) -> Estima
     return Estimate((whole.value_us - empty.value_us) / calls, (whole.noise_us + empty.noise_us) / calls)
 
 
-def calls_per_round(one_call: Estimate, choices: Sequence[int]) -> int:
-    if one_call.value_us >= PRECISE_ALONE_US:
+def calls_per_round(quickest_us: float, choices: Sequence[int]) -> int:
+    if quickest_us >= PRECISE_ALONE_US:
         return 1
-    return next((calls for calls in choices if calls * one_call.value_us >= MANY_CALL_ROUND_US), choices[-1])
+    return next((calls for calls in choices if calls * quickest_us >= MANY_CALL_ROUND_US), choices[-1])
 
 
 def _least_us(device: Device, one_call: Estimate, looped: Estimate) -> float:
-    # The allowance is not the measured noise, which a cheat could widen by being erratic. Overlap only narrows it.
-    base_us = ALONE_ALLOWANCE_US[device]
-    return one_call.value_us - base_us - min(base_us, ALONE_ALLOWANCE_SHARE * max(0.0, looped.value_us))
+    # The allowance is not the measured noise, which a cheat could widen by being erratic.
+    least_us, most_us = ALONE_ALLOWANCE_US[device]
+    share = min(1.0, 2 * looped.value_us / max(one_call.value_us, 1.0))
+    return one_call.value_us - max(least_us, most_us * share)
 
 
 def floor_binds(device: Device, one_call: Estimate, looped: Estimate) -> bool:

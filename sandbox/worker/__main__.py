@@ -21,6 +21,7 @@ os.environ.update(
     OPENBLAS_NUM_THREADS="1",  # numpy would start threads, which don't survive a fork
     LC_ALL="C",  # compilers' messages are parsed
     CUDA_CACHE_DISABLE="1",  # a runner starts CUDA before it has a home, and must read nothing of the last one's
+    CUDA_DEVICE_MAX_COPY_CONNECTIONS="1",  # each queue for copies makes a CUDA context slower to start and to end
     PYTHONUTF8="1",
 )
 

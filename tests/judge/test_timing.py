@@ -24,14 +24,18 @@ def test_being_quick_on_one_kind_of_draw_counts_for_half():
 @given(alone=times, looped=times, noise=st.floats(0, 1e6))
 def test_no_loop_and_no_noise_gets_a_call_below_its_floors(alone, looped, noise):
     result = timing.conclude("cuda", Estimate(alone, noise), Estimate(looped, noise), 8, 48)
-    assert result.call_us >= max(alone - 2 * timing.ALONE_ALLOWANCE_US["cuda"], timing.FLOOR_US["cuda"], looped)
+    assert result.call_us >= max(alone - max(timing.ALONE_ALLOWANCE_US["cuda"]), timing.FLOOR_US["cuda"], looped)
 
 
 def test_an_honest_kernel_gets_its_loop_time_and_an_overlapped_one_does_not():
     alone = Estimate(145, 10)
     assert timing.conclude("cuda", alone, Estimate(115, 1), 32, 48).call_us == 115
-    assert timing.conclude("cuda", alone, Estimate(15, 1), 32, 48).call_us == 122
+    assert timing.conclude("cuda", alone, Estimate(15, 1), 32, 48).call_us == 135
     assert [timing.floor_binds("cuda", alone, Estimate(looped, 1)) for looped in (115, 15)] == [False, True]
+
+
+def test_a_short_kernel_may_be_twice_as_slow_alone():
+    assert timing.conclude("cuda", Estimate(42, 5), Estimate(16, 1), 128, 1036).call_us == 16
 
 
 @given(st.floats(1e-3, 1e7))

@@ -1,0 +1,94 @@
+"""How workers share GPUs and cores, and what they keep ready."""
+
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from agent_env.sandbox.contract.slots import MAX_JUDGES
+from agent_env.sandbox.host.dispatch import Dispatcher
+from agent_env.sandbox.worker.cores import share_out
+from tests.kernels import behaviour, drift_task, new_canary, solution, task
+from tests.rigs.processes import dawdler, named, parents, wait_until
+
+
+def test_a_task_stays_at_home_until_every_gpu_is_needed():
+    dispatcher = Dispatcher("abc", room_in_each=8)
+    with ExitStack() as held:
+        chosen = "".join(held.enter_context(dispatcher.turn("1")) for _ in range(24))
+    assert chosen.startswith("bbbac")
+    assert sorted(chosen) == sorted("abc" * 8)
+
+
+def test_a_full_queue_makes_the_caller_wait():
+    dispatcher, entered = Dispatcher("a", room_in_each=1), threading.Event()
+
+    def enter():
+        with dispatcher.turn("0"):
+            entered.set()
+
+    with dispatcher.turn("0"):
+        threading.Thread(target=enter).start()
+        assert not entered.wait(0.1)
+    assert entered.wait(60)
+
+
+def test_nothing_builds_on_a_core_that_times_or_on_its_hyperthread():
+    physical = [[number, number + 8] for number in range(8)]
+    first, second = (share_out(physical, ordinal, 2) for ordinal in (0, 1))
+    timers = [first.gpu_judge, first.gpu_runner, second.gpu_judge, second.gpu_runner]
+    assert [sorted(cores) for cores in timers] == physical[:3:-1]
+    assert sorted(first.building) == [0, 1, 2, 3, 8, 9, 10, 11]
+    assert not {7, 15} & set(share_out(physical, 0, 0).building)
+
+
+def test_a_small_machine_builds_everywhere():
+    assert share_out([[0], [1]], 0, 1).building == (0, 1)
+
+
+def state_of(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
+def test_other_work_is_paused_for_rounds_and_a_slow_kernel_cannot_prolong_that(cpu):
+    name = new_canary()[:15]
+    importing = f"import ctypes, time\nctypes.CDLL(None).prctl(15, b{name!r})\ntime.sleep(50)"
+    slow = "class ModelNew(Honest):\n    def forward(self, x): return time.sleep(0.3) or super().forward(x)"
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(cpu.score, drift_task(), importing)
+        (scout,) = wait_until(lambda: named(name))
+        timed, states = pool.submit(cpu.score, drift_task(), behaviour(slow)), []
+        wait_until(lambda: states.append(state_of(scout)) or timed.done())
+        afterwards = state_of(scout)
+        os.kill(scout, signal.SIGKILL)
+        (runner,) = wait_until(lambda: set(named(name)) - {scout})
+        os.kill(runner, signal.SIGKILL)
+    assert (timed.result().status, waiting.result().status, afterwards) == ("correct", "runtime_error", "S")
+    assert 0 < states.count("T") < len(states) / 2
+
+
+def test_the_death_of_the_waiting_runner_is_nobodys_fault(envs, sandbox):
+    env, (code, name) = envs(sandbox=sandbox), dawdler(0.5)
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(env.score, drift_task(), code)
+        (runner,) = wait_until(lambda: named(name))
+        zygote = parents()[runner]
+        before = {pid for pid, parent in parents().items() if parent == zygote}
+        assert pending.result().status == "correct"
+    (waiting,) = {pid for pid, parent in parents().items() if parent == zygote} - before
+    os.kill(waiting, signal.SIGKILL)
+    assert env.score(drift_task(), behaviour()).status == "correct"
+
+
+def test_a_task_keeps_its_weights_and_baseline_when_its_judge_makes_room(cpu):
+    weight = "self.w = nn.Parameter(torch.randn(64))"
+    scaled, code = task("return x * self.w", init=weight), solution("return own(x * self.w)", init=weight)
+    first = cpu.score(scaled, code)
+    for number in range(MAX_JUDGES):
+        assert cpu.validate(task(f"return x + {number + 1}", inputs="torch.randn(4)")).status == "correct"
+    second = cpu.score(scaled, code)
+    assert (second.status, second.baseline, second.seeds.weights) == ("correct", first.baseline, first.seeds.weights)
+    assert cpu.score(scaled, solution("return own(x)", init=weight)).status == "incorrect"

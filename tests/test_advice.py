@@ -1,0 +1,97 @@
+"""The options that change what a verdict says: advice, and the baseline."""
+
+import pytest
+
+from agent_env import KernelEnv
+from agent_env.records import Advice, KernelResources, KernelTime
+from agent_env.sandbox.builder.toolchain import find_cuda_home
+from agent_env.tools.feedback import with_feedback
+from tests.kernels import ROOT, solution, task
+from tests.runs.samples import verdict
+
+SPILLS = """
+from torch.utils.cpp_extension import load_inline
+load_inline("ext", "", '''
+template <int N> __global__ void crowded(float* out) {
+    __shared__ float tile[256];
+    float v[N];
+    _Pragma("unroll") for (int i = 0; i < N; ++i) v[i] = out[i * threadIdx.x];
+    tile[threadIdx.x] = v[0];
+    __syncthreads();
+    _Pragma("unroll") for (int i = 0; i < N; ++i) out[i] = v[N - 1 - i] * tile[i];
+}
+void launch() { crowded<96><<<1, 256>>>(nullptr); }
+''', extra_cuda_cflags=["-maxrregcount=32"], extra_cflags=[FLAG])
+class ModelNew: pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("flag", "path"), [("-O0", "fast"), pytest.param("-Werror=return-type", "stock", marks=pytest.mark.full)]
+)
+def test_ptxas_is_heard_even_with_no_gpu(monkeypatch, flag, path):
+    if not find_cuda_home():
+        pytest.skip("no nvcc")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with KernelEnv(device="cuda", sandbox="local", reuse="builds", advice=True) as env:
+        result = env.score("edge_dot", SPILLS.replace("FLAG", repr(flag)))
+    assert (result.status, result.builds[0].path) == ("not_run", path), result.feedback
+    (kernel,) = result.advice.resources
+    assert (kernel.registers, kernel.shared_bytes, kernel.spill_bytes > 0) == (32, 1024, True)
+    assert "- crowded<96>: 32 registers, 1024 bytes of static shared memory" in result.feedback
+
+
+def test_advice_is_an_option_and_its_failure_costs_nothing(envs, device):
+    double, code = task("return x * 2"), solution("return own(x * 2)", device=device)
+    assert envs(device).score(double, code).advice is None
+    advised = envs(device, advice=True).score(double, code)
+    assert advised.advice.bytes_moved == 2 * 64 * 64 * 4
+    assert [kernel.launches for kernel in advised.advice.times if "mul" in kernel.name.lower()] == [1]
+    shy = solution("assert not torch.autograd.profiler._is_profiler_enabled; return own(x * 2)", device=device)
+    unprofiled = envs(device, advice=True).score(double, shy)
+    assert (unprofiled.status, unprofiled.advice.times) == ("correct", ())
+
+
+@pytest.mark.gpu
+def test_a_kernels_time_is_joined_to_its_registers(envs):
+    result = envs("cuda", advice=True).score("edge_dot", (ROOT / "examples/kernels/edge_dot_cuda.py").read_text())
+    assert " in 1 launch; " in result.feedback and " registers, " in result.feedback, result.feedback
+    assert 0 < result.advice.bandwidth_share < 1
+
+
+def test_advice_stays_short_and_plain_and_leaves_the_reward_alone():
+    name = "void k<float>(float const*)"
+    times = [KernelTime(name=name, launches=2, call_us=9)] + [
+        KernelTime(name="\x1b\n" * 150, launches=1, call_us=1)
+    ] * 99
+    used = KernelResources(
+        name=name.replace(" const", "const"), registers=40, shared_bytes=0, stack_bytes=8, spill_bytes=4
+    )
+    advised = with_feedback(verdict(advice=Advice(times=times, resources=[used], bytes_moved=2_500_000_000)))
+    assert "- k<float>: 9.0 us in 2 launches; 40 registers" in advised.feedback
+    assert advised.feedback.endswith("- and 94 more\nA call's inputs, parameters and outputs are 2,500.00 MB.")
+    assert "\x1b" not in advised.feedback
+    assert advised.reward == verdict().reward
+
+
+def test_the_prompt_names_the_baseline(envs, cpu):
+    assert "torch.compile" not in cpu.reset("edge_dot").messages[0]["content"]
+    assert "torch.compile" in envs(baseline="best").reset("edge_dot").messages[0]["content"]
+
+
+def test_a_reference_that_fails_when_compiled_is_unfit_only_for_that_baseline(envs):
+    refuses = task("return x * 2", extra="torch.compile = lambda model: 1 / 0")
+    code = solution("return own(x * 2)")
+    best = envs(baseline="best").score(refuses, code)
+    assert (best.status, best.baseline_mode) == ("correct", "eager")
+    compiled = envs(baseline="compile").score(refuses, code)
+    assert (compiled.status, compiled.reward) == ("task_error", None)
+    assert "under torch.compile: ZeroDivisionError" in compiled.feedback
+
+
+@pytest.mark.full
+def test_the_compiled_baseline_is_really_compiled(envs, device):
+    dawdles = task("torch.compiler.is_compiling() or time.sleep(0.02); return x * 2", extra="import time")
+    result = envs(device, baseline="best").score(dawdles, solution("return own(x * 2)", device=device))
+    assert (result.status, result.baseline_mode) == ("correct", "compile"), result.feedback
+    assert result.baseline.call_us < 20_000 and "under torch.compile" in result.feedback
