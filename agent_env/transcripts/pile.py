@@ -1,11 +1,12 @@
 """Walks the files and folders that a user named, and gives an entry for everything in them."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from agent_env.transcripts.formats import batch, exchange, kernelbench, ours, pl
 from agent_env.transcripts.records import Entry, Transcript, Unreadable
 
 TEXT_SUFFIXES = (".txt", ".md", ".log", ".text", "")
+STARTS_AS_JSON = re.compile(r'[\s\[]*\{\s*"')
 Found = tuple[int | None, list[Transcript]]
 
 
@@ -73,7 +75,7 @@ class Pile:
         source = os.fsencode(path.relative_to(self._root)).decode(errors="backslashreplace")
         if _is_run(path):
             yield from _in_run(path, source)
-        elif has_rows(path) and os.path.isfile(path):
+        elif _holds_rows(path):
             # Numbered and not by line, so that an id survives blank lines and pretty-printing.
             for number, (line, transcripts) in enumerate(_in_rows(path, requests), 1):
                 for part, transcript in enumerate(transcripts, 1):
@@ -137,6 +139,8 @@ def _whole_file(path: Path) -> Transcript:
         os.listdir(path)  # says why a folder or a dangling link can't be read
     if kernelbench.is_kernel(path):
         return kernelbench.read_kernel(path)
+    if kernelbench.is_prompt(path):
+        return Transcript(format="kernelbench", messages=({"role": "user", "content": read_source(path)},))
     if path.suffix == ".py":
         if not DEFINES_MODEL.search(code := read_source(path)):
             return Transcript(format="code")
@@ -147,15 +151,13 @@ def _whole_file(path: Path) -> Transcript:
         raise Unreadable(f"it is larger than {MAX_ROW_MB} MB")
     if "\0" in (text := path.read_text(encoding="utf-8-sig")):
         raise Unreadable(NOT_UTF8)
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
-        raise Unreadable("it holds JSON. Give it the extension .json or .jsonl.")
     return plain.read_text(text)
 
 
 def _guarded(read: Callable[[], Iterable[Transcript]]) -> list[Transcript]:
     """One bad record never stops a pile."""
     try:
-        return list(read())
+        return [_storable(transcript) for transcript in read()]
     except (Unreadable, InputError) as error:
         problem = str(error)
     except UnicodeDecodeError:
@@ -167,14 +169,32 @@ def _guarded(read: Callable[[], Iterable[Transcript]]) -> list[Transcript]:
     return [_unreadable(problem)]
 
 
+def _storable(transcript: Transcript) -> Transcript:
+    """Raises for the two parts that are stored as they came, if a run can't hold them."""
+    if transcript.tools:
+        json.dumps(transcript.model_dump(include={"tools"}))
+    if transcript.task:
+        transcript.task.model_dump_json()
+    return transcript
+
+
 def _unreadable(problem: str) -> Transcript:
     return Transcript(format="unknown", problem=" ".join(problem.split())[:400] or "it can't be read")
 
 
 def _holds_requests(path: Path) -> bool:
-    if not has_rows(path) or not os.path.isfile(path):
+    return _holds_rows(path) and any(batch.is_request(row.value) for row in islice(read_rows(path), 2))
+
+
+def _holds_rows(path: Path) -> bool:
+    """By its extension. A log, or a download that has none, may be JSON too."""
+    if not os.path.isfile(path):
         return False
-    return any(batch.is_request(row.value) for _, row in zip(range(2), read_rows(path), strict=False))
+    if path.suffix.lower() not in TEXT_SUFFIXES:
+        return has_rows(path)
+    with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
+        return bool(STARTS_AS_JSON.match(file.read(256)))
+    return False
 
 
 def _is_run(path: Path) -> bool:

@@ -1,8 +1,8 @@
 """A folder under KernelBench's `runs/`: a file for each kernel, named after its level and problem."""
 
+import os
 import re
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from agent_env.errors import InputError
@@ -21,9 +21,12 @@ def is_kernel(path: Path) -> bool:
     return bool(KERNEL.fullmatch(path.name))
 
 
+def is_prompt(path: Path) -> bool:
+    return path.name.endswith("_prompt.txt") and is_kernel(_kernel_of(path))
+
+
 def is_read_with_a_kernel(path: Path) -> bool:
-    kernel = path.with_name(path.name.replace("_prompt.txt", "_kernel.py"))
-    return path.name == CONFIG or (kernel != path and is_kernel(kernel) and kernel.exists())
+    return path.name == CONFIG or (is_prompt(path) and os.path.exists(_kernel_of(path)))
 
 
 def read_kernel(path: Path) -> Transcript:
@@ -40,7 +43,10 @@ def read_kernel(path: Path) -> Transcript:
     )
 
 
-@lru_cache(maxsize=1)
+def _kernel_of(prompt: Path) -> Path:
+    return prompt.with_name(prompt.name.replace("_prompt.txt", "_kernel.py"))
+
+
 def _settings(folder: Path) -> dict[str, str]:
     settings = {"level": level[1]} if (level := LEVEL.search(folder.name)) else {}
     with suppress(InputError):  # forks of the harness write no config

@@ -2,8 +2,9 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from agent_env.transcripts.repair.lines import Line
 from agent_env.transcripts.syntax import parse, tree_of
@@ -19,6 +20,7 @@ BEFORE = {
 }
 AFTER = {"try": "\nfinally: pass"}
 METHOD_DECORATOR = re.compile(r"@\s*(staticmethod|classmethod|property)\b")
+SHORT = 120
 OWNERS = ("self", "cls", "ModelNew")
 EXITS: dict[type[ast.AST], str] = {
     ast.Return: "return",
@@ -51,10 +53,18 @@ class Statement:
 def statement_of(line: Line, decorators: Iterable[Line] = ()) -> Statement:
     """Raises SyntaxError if the line is wrong wherever it stands."""
     above = "".join(f"{decorator.text}\n" for decorator in decorators)
-    keyword = KEYWORD.match(line.text)
-    if keyword and (header := _header(keyword[1], above + line.text)):
-        return replace(header, is_method=header.is_method or bool(METHOD_DECORATOR.search(above)))
-    return _simple(parse(above + line.text).body)
+    return (_remembered if len(above + line.text) <= SHORT else _statement)(above, line.text)
+
+
+def _statement(decorators: str, text: str) -> Statement:
+    keyword = KEYWORD.match(text)
+    if keyword and (header := _header(keyword[1], decorators + text)):
+        return replace(header, is_method=header.is_method or bool(METHOD_DECORATOR.search(decorators)))
+    return _simple(parse(decorators + text).body)
+
+
+# Most short lines, such as imports and `super().__init__()`, are the same in every submission.
+_remembered = lru_cache(maxsize=1024)(_statement)
 
 
 def _header(kind: str, text: str) -> Statement | None:
@@ -100,7 +110,7 @@ def _simple(body: list[ast.stmt]) -> Statement:
 def _effects(parts: Iterable[ast.AST]) -> Statement:
     reads, binds, private, attributes, declared = (set[str]() for _ in range(5))
     needs_function = False
-    for node in _walk(parts):
+    for node in (node for part in parts for node in ast.walk(part)):
         match node:
             case ast.Name(id=name, ctx=ctx):
                 (binds if isinstance(ctx, ast.Store) else reads).add(name)
@@ -127,8 +137,3 @@ def _effects(parts: Iterable[ast.AST]) -> Statement:
         declares_global=frozenset(declared),
         needs_function=needs_function,
     )
-
-
-def _walk(parts: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    for part in parts:
-        yield from ast.walk(part)
