@@ -76,21 +76,32 @@ def _code_in(arguments: dict[str, Any]) -> str | None:
 
 def _last_draft(transcript: Transcript, notes: list[str]) -> StoredSubmission | None:
     for index, message in reversed(_replies(transcript)):
-        for text in reversed(texts_of(message)):
-            if "ModelNew" not in text:
-                continue
-            blocks = fenced_blocks(text)
-            for block in reversed(blocks or [Block(text, closed=not transcript.cut)]):
-                if not DEFINES_MODEL.search(block.code):
-                    continue
-                if not block.whole:
-                    notes.append("a block that defines ModelNew is cut")
-                    continue
-                # Without a fence, only parsing tells a file from prose around a part of one.
-                if blocks or _is_python(block.code):
-                    return _repaired(StoredSubmission(kernel_code=block.code, message=index, draft=True))
-                notes.append("ModelNew is defined only amid prose, outside any block")
+        for text in reversed([*texts_of(message), *_given_to_other_tools(message)]):
+            if "ModelNew" in text and (code := _last_block(text, bool(transcript.cut), notes)):
+                return _repaired(StoredSubmission(kernel_code=code, message=index, draft=True))
     return None
+
+
+def _last_block(text: str, cut: bool, notes: list[str]) -> str | None:
+    blocks = fenced_blocks(text)
+    for block in reversed(blocks or [Block(text, closed=not cut)]):
+        if not DEFINES_MODEL.search(block.code):
+            continue
+        if not block.whole:
+            notes.append("a block that defines ModelNew is cut")
+        # Without a fence, only parsing tells a file from prose around a part of one.
+        elif blocks or _is_python(block.code):
+            return block.code
+        else:
+            notes.append("ModelNew is defined outside any block, in text that is not Python")
+    return None
+
+
+def _given_to_other_tools(message: Message) -> Iterator[str]:
+    """Agents of other harnesses write their kernel to a file, or hand it to a tool of another name."""
+    for call in message.get("tool_calls") or ():
+        if call["function"]["name"] != SUBMIT and (code := _code_in(json.loads(call["function"]["arguments"]))):
+            yield python_text(code)
 
 
 def _repaired(submission: StoredSubmission) -> StoredSubmission:

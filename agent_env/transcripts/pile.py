@@ -52,6 +52,12 @@ class Pile:
             for path in request_files:
                 yield from self._entries(path, requests)
 
+    def source_of(self, path: str | Path) -> str | None:
+        """What entries call a file: its path below the folder that holds all inputs. None if it lies elsewhere."""
+        if not (path := Path(os.path.abspath(path))).is_relative_to(self._root):
+            return None
+        return str(path.relative_to(self._root)).encode(errors="backslashreplace").decode()
+
     def _files(self) -> Iterator[Path]:
         seen = set[str]()
         for path in self.paths:
@@ -72,7 +78,7 @@ class Pile:
                     yield from self._below(child, seen)
 
     def _entries(self, path: Path, requests: batch.Requests) -> Iterator[Entry]:
-        source = os.fsencode(path.relative_to(self._root)).decode(errors="backslashreplace")
+        source = self.source_of(path) or path.name
         if _is_run(path):
             yield from _in_run(path, source)
         elif _holds_rows(path):
@@ -149,7 +155,7 @@ def _whole_file(path: Path) -> Transcript:
         raise Unreadable(f"{path.suffix} files are not read. Transcripts are .json, .jsonl, .parquet, .txt or .py.")
     if path.stat().st_size > MAX_ROW_MB << 20:
         raise Unreadable(f"it is larger than {MAX_ROW_MB} MB")
-    if "\0" in (text := path.read_text(encoding="utf-8-sig")):
+    if "\0" in (text := path.read_text(encoding="utf-8-sig"))[:2]:
         raise Unreadable(NOT_UTF8)
     return plain.read_text(text)
 

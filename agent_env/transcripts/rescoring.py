@@ -67,6 +67,8 @@ class Rescoring:
         if out is not None and Path(os.path.abspath(out)) in self._pile.paths:
             raise InputError(f"{out} is an input too. Name a new folder for the run.")
         ties = read_map(Path(task_map)) if isinstance(task_map, str | os.PathLike) else task_map or {}
+        # A map may spell a file's path as the command line does.
+        ties = {self._pile.source_of(name) or name: task_id for name, task_id in ties.items()} | dict(ties)
         only = task if task is None or isinstance(task, str) else load_task(task)
         self._matcher = Matcher([each for source in sources for each in _tasks_in(source)], only, ties)
         # The options and not what their files hold, so that a map can be added to and the run resumed.

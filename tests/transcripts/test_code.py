@@ -99,6 +99,11 @@ def test_a_cut_transcript_is_unfinished_and_keeps_its_draft(row):
     assert codes(row) == [(CODE, True)]
 
 
+def test_code_that_is_given_to_another_tool_is_a_draft():
+    written = call({"path": "kernel.py", "content": LATER}, "write_file")
+    assert codes({"messages": [reply(written, content=block(CODE))]}) == [(LATER, True)]
+
+
 def test_a_finished_answer_is_not_unfinished():
     assert not found(saying(f"<think>Easy.</think>{block(CODE)}")).cut
 

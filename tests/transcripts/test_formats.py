@@ -141,6 +141,10 @@ def test_text_as_people_save_it(tmp_path):
     assert read(tmp_path) == read(REAL)
 
 
+def test_json_in_a_file_that_is_named_as_text(tmp_path):
+    assert read(write_rows(tmp_path / "pile.log", *PILE)) == read(write_rows(tmp_path / "pile.jsonl", *PILE))
+
+
 def test_gzip_and_parquet(tmp_path):
     specs = reply({"type": "function", "function": {"name": "get_gpu_specs", "arguments": {}}})
     row = {"messages": [USER, specs, samples.TOOL, samples.HF_REPLY]}

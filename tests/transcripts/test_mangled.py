@@ -88,8 +88,9 @@ def test_the_repair_of_mangled_code_changes_only_indentation(seed):
         *("class Model:\n", "<tool_call>{", "<tool_call>{</tool_call>", "<function=a><parameter=b>\n", "mcp__"),
     ],
 )
-def test_text_that_repeats_itself_does_not_hang(tmp_path, piece):
-    """As a model's does when it degenerates. Quadratic work on any of these would take many minutes."""
-    text = "class Model:\nclass ModelNew:\n" + piece * (100_000 // len(piece))
+@pytest.mark.parametrize("length", [10_000, pytest.param(500_000, marks=pytest.mark.full)])
+def test_text_that_repeats_itself_does_not_hang(tmp_path, piece, length):
+    """As a model's does when it degenerates."""
+    text = "class Model:\nclass ModelNew:\n" + piece * (length // len(piece))
     rows = saying(text), saying(samples.block(text)), {"prompt": text, "completion": "No."}
     assert len(list(preview_rescore(write_rows(tmp_path / "pile.jsonl", *rows)))) == 3

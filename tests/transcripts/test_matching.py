@@ -144,6 +144,11 @@ def test_map_files(tmp_path, name):
     ]
 
 
+def test_a_map_may_name_a_file_by_its_whole_path(tmp_path):
+    ties = {str(tmp_path / "pile.jsonl"): "gcn_aggregate"}
+    assert match(tmp_path, submitting(CODE), task_map=ties) == ("gcn_aggregate", "map")
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [

@@ -186,6 +186,13 @@ def test_bad_indentation_in_a_rollout_is_the_models_own(tmp_path):
     ]
 
 
+def test_a_call_that_a_rollouts_server_left_in_the_text_is_found(tmp_path):
+    with RunWriter(tmp_path, "rollout", {}) as run:
+        run.add_task(TASK)
+        run.put(episode("a", messages=[USER, reply(content=samples.HERMES)], stop_reason="call_in_text"))
+    assert [(each.code, each.unfinished) for each in preview_rescore(tmp_path)] == [("submission", True)]
+
+
 def test_a_dry_run_needs_no_compiler_and_imports_nothing_heavy(tmp_path):
     forbid = "import sys; sys.modules.update(dict.fromkeys(['torch', 'docker', 'openai', 'pyarrow', 'numpy']))"
     program = (sys.executable, "-c", f"{forbid}; from agent_env.cli import main; main()")
@@ -217,14 +224,14 @@ def test_a_wrong_option_is_one_line_and_leaves_no_run(tmp_path):
 
 
 def test_an_interrupted_run_keeps_what_was_scored_and_resumes(tmp_path):
-    pile = write_rows(tmp_path / "pile.jsonl", *(earning(f"correct {n}") for n in range(3000)))
+    pile = write_rows(tmp_path / "pile.jsonl", *(earning(f"correct {n}") for n in range(1000)))
     command = [*WITH_A_NAMED_SCORER, "rescore", pile, "--out", tmp_path / "run"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         process.stdout.readline()
         os.kill(process.pid, signal.SIGINT)
         assert process.communicate()[1].startswith("Interrupted.")
     kept = episodes_in(tmp_path / "run")
-    assert process.returncode == 130 and 0 < len(kept) < 3000
+    assert process.returncode == 130 and 0 < len(kept) < 1000
     write_rows(pile, *(earning(f"correct {n}") for n in range(len(kept) + 20)))
     assert subprocess.run(command, cwd=ROOT, capture_output=True).returncode == 0
     assert [each.outcome for each in episodes_in(tmp_path / "run")] == ["measured"] * (len(kept) + 20)

@@ -15,7 +15,7 @@ ROLES = {
 
 
 def add_message(conversation: Conversation, message: Mapping[str, Any]) -> None:
-    speaker = str(message.get("role") or message.get("from")).lower()
+    speaker = str(message.get("role") or message.get("from")).strip().lower()
     text = text_of(message.get("content") or message.get("value"))
     if message.get("from") and conversation.format == "chat":
         conversation.format = "sharegpt"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from agent_env.records import Task
-from agent_env.runs.records import StoredEpisode, StoredSubmission, Turn
+from agent_env.runs.records import StoredEpisode, StoredSubmission
 from agent_env.transcripts.fences import fenced
 from agent_env.transcripts.formats import chat
 from agent_env.transcripts.formats.conversation import Conversation, objects_in
@@ -12,7 +12,7 @@ from agent_env.transcripts.records import Message, Transcript, Unreadable
 
 INFERRED = ("signature", "names")
 EXPORT_VERSION = 1
-UNFINISHED = "it was stored as unfinished"
+UNFINISHED = ("unfinished", "cut_off", "call_in_text", "api_error", "scorer_error")
 
 
 def from_episode(episode: StoredEpisode, task: Task | None) -> Transcript:
@@ -21,15 +21,16 @@ def from_episode(episode: StoredEpisode, task: Task | None) -> Transcript:
     conversation = Conversation("run")
     for message in episode.messages:
         chat.add_message(conversation, message)
+    submissions = [submission.model_copy(update={"verdict": None}) for submission in episode.submissions]
+    # Submissions and turns point into the messages as they were stored.
+    as_stored = {"messages": episode.messages, "turns": episode.turns} if submissions else {}
     return conversation.transcript(
-        **_provenance(episode.matched_by, episode.stop_reason),
+        **_provenance(submissions, episode.matched_by, episode.stop_reason) | as_stored,
         tools=episode.tools,
         model=episode.model,
         name=episode.id,
         task_id=episode.task_id,
         task=task,
-        submissions=[submission.model_copy(update={"verdict": None}) for submission in episode.submissions],
-        turns=episode.turns,
         pay=episode.pay,
     )
 
@@ -63,25 +64,27 @@ def _from_row(row: Mapping[str, Any], columns: Sequence[str]) -> Transcript:
             chat.add_message(conversation, message)
     last_reply = max((turn.message for turn in conversation.transcript().turns), default=None)
     cells = row.get("submissions", [{"message": last_reply, **row}])
-    known = {}
+    submissions = [StoredSubmission.model_validate(cell) for cell in cells]
+    known = _provenance(submissions, row.get("matched_by"), row.get("stop_reason"))
     if source := row.get("task_source"):
         known["task"] = Task(id=row["task_id"], domain="exports", source=source)
-    turns = [Turn.model_validate(turn) for turn in row.get("turns") or ()]
+    if submissions and row.get("turns"):
+        known["turns"] = row["turns"]
     return conversation.transcript(
-        **_provenance(row.get("matched_by"), row.get("stop_reason")) | known | ({"turns": turns} if turns else {}),
+        **known,
         tools=objects_in(row.get("tools"), "tools"),
         model=row.get("model"),
         name=row.get("episode_id"),
         task_id=row.get("task_id"),
-        submissions=[StoredSubmission.model_validate(cell) for cell in cells],
         pay=row.get("pay", "best"),
     )
 
 
-def _provenance(matched_by: str | None, stop_reason: str | None) -> dict[str, Any]:
-    """A second rescoring must not make an inferred task look like a stated one."""
+def _provenance(submissions: list[StoredSubmission], matched_by: str | None, stop_reason: str | None) -> dict[str, Any]:
+    """A second rescoring must not pass a draft off as a submission, nor an inferred task as a stated one."""
     return {
-        "verbatim": True,
+        "submissions": submissions or None,
+        "verbatim": bool(submissions),
         "inferred_by": matched_by if matched_by in INFERRED else None,
-        "cut": UNFINISHED if stop_reason == "unfinished" else "",
+        "cut": f"it was stored as {stop_reason}" if stop_reason in UNFINISHED else "",
     }

@@ -43,7 +43,7 @@ def fingerprint_of(tree: ast.Module) -> str | None:
         return None
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=512)
 def _references(text: str) -> tuple[Reference, ...]:
     blocks = [block for block in fenced_blocks(text) if DEFINES_REFERENCE.search(block.code)]
     found = [(text.rfind(block.code), block.code, block.whole) for block in blocks[-MAX_REFERENCES:]]
