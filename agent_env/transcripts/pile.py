@@ -107,7 +107,8 @@ def _in_rows(path: Path, requests: batch.Requests) -> Iterator[Found]:
     for (are_messages, _), rows in groupby(read_rows(path), lambda row: (exchange.is_message(row.value), row.array)):
         empty = False
         for row in _conversations(rows) if are_messages else rows:
-            yield row.line, _guarded(partial(_in_row, row, path, requests))
+            for value in exchange.rows_inside(row.value):
+                yield row.line, _guarded(partial(_in_row, row._replace(value=value), path, requests))
     if empty:
         yield None, [_unreadable("it is empty")]
 

@@ -121,6 +121,7 @@ SAVED = {
     "pretty-printed": lambda lines: "\n".join(json.dumps(json.loads(line), indent=2) for line in lines),
     "an array": lambda lines: f"[{','.join(lines)}]",
     "a pretty array": lambda lines: json.dumps([json.loads(line) for line in lines], indent=0),
+    "wrapped": lambda lines: f'{{"version": 1, "data": [{",".join(lines)}]}}',
     "not escaped": lambda lines: "\n".join(json.dumps(json.loads(line), ensure_ascii=False) for line in lines),
 }
 

@@ -16,6 +16,7 @@ REQUESTS = ("request", "responses_create_params")
 PROMPTS = ("messages", "conversations", "conversation", "prompt", "input")
 REPLIES = ("completion", "response", "output")
 ALTERNATIVES = ("chosen", "rejected")
+WRAPPERS = ("transcripts", "episodes", "rollouts", "samples", "data")
 METADATA = ("metadata", "extra_info", "info")
 
 
@@ -24,6 +25,13 @@ def is_message(value: Any) -> bool:
     return isinstance(value, Mapping) and (
         ("role" in value and "stop_reason" not in value) or {"from", "value"} <= set(value) or _is_item(value)
     )
+
+
+def rows_inside(value: Any) -> list[Any]:
+    """Of an object such as `{"data": [...]}`, which only wraps a pile. Any other is its own single row."""
+    if isinstance(value, Mapping) and not value.keys() & {*PROMPTS, *REPLIES, *REQUESTS, "choices", "role"}:
+        return next((value[key] for key in WRAPPERS if value.get(key) and isinstance(value[key], list)), [value])
+    return [value]
 
 
 def read_document(document: Any) -> Iterator[Transcript]:
