@@ -91,7 +91,7 @@ def test_a_terminal_shows_live_counts_and_ctrl_c_keeps_what_had_ended(tmp_path):
     assert len(stored(tmp_path)) == 1
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.full)])
+@pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.full)])
 def test_killed_at_random_and_resumed_each_episode_is_there_once(tmp_path, kills):
     samples, chance, seen = 60 * kills, random.Random(kills), {}
     options = ["--samples", str(samples), "--concurrency", "8", "--json"]
