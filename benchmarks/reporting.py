@@ -28,14 +28,25 @@ STEPS = {
 }
 
 
-def visit_ms(page: Page, file: Path) -> dict[str, float]:
+def visit_ms(page: Page, file: Path) -> dict[str, tuple[float, float]]:
+    """Wall time and the CPU time of the page's thread. Those of loading count from the start."""
     started = time.monotonic()
     page.goto(file.as_uri(), wait_until="commit")
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+
+    def cpu_ms() -> float:
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return 1000 * next(each["value"] for each in metrics if each["name"] == "ThreadTime")
+
     page.wait_for_selector("#tasks tbody a")
-    spans = {"figures and tasks shown": 1000 * (time.monotonic() - started)}
+    spans = {"figures and tasks shown": (1000 * (time.monotonic() - started), cpu_ms())}
     page.wait_for_load_state()
-    spans["all episodes loaded"] = 1000 * (time.monotonic() - started)
-    return spans | {name: page.evaluate(CLICK, selectors) for name, selectors in STEPS.items()}
+    spans["all episodes loaded"] = 1000 * (time.monotonic() - started), cpu_ms()
+    for name, selectors in STEPS.items():
+        before = cpu_ms()
+        spans[name] = page.evaluate(CLICK, selectors), cpu_ms() - before
+    return spans
 
 
 def main() -> None:
@@ -55,7 +66,8 @@ def main() -> None:
                 for name, milliseconds in visit_ms(page, file).items():
                     spans[name].append(milliseconds)
         for name, milliseconds in spans.items():
-            print(f"{name:26}{median(milliseconds):8.0f} ms")
+            wall, cpu = map(median, zip(*milliseconds, strict=True))
+            print(f"{name:26}{wall:8.0f} ms, {cpu:.0f} CPU ms")
 
 
 if __name__ == "__main__":
