@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-full lint
+.PHONY: demo test test-full test-openai2 lint
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,10 @@ test: $(INSTALLED)
 
 test-full: $(INSTALLED)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-openai2: $(INSTALLED)
+	$(BIN)/pip install --quiet --upgrade --target .venv/openai2 "openai<3"
+	PYTHONPATH=.venv/openai2 $(BIN)/python -m pytest tests/rollouts -m "not full"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -7,9 +7,12 @@ import typer
 
 from agent_env.cli import common
 from agent_env.tasks.catalog import list_tasks, load_task
+from agent_env.tasks.rows import has_rows
 
 app = typer.Typer(help="List, show and validate tasks.", no_args_is_help=True)
-FOLDER_HELP = "A folder of task files, such as a KernelBench checkout. By default the built-in tasks."
+FOLDER_HELP = (
+    "A folder of task files, such as a KernelBench checkout, or a table of them. By default the built-in tasks."
+)
 
 
 @app.command("list")
@@ -45,7 +48,7 @@ def validate(
     as_json: common.JsonOption = False,
 ) -> None:
     """Check that tasks are fit to be scored, and say why one is not. Exits with 4 if any is unfit."""
-    tasks = [load_task(folder)] if folder and folder.is_file() else list_tasks(folder)
+    tasks = [load_task(folder)] if folder and folder.is_file() and not has_rows(folder) else list_tasks(folder)
     verdicts = []
     with scoring.open_env() as env:
         for task in tasks:
