@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -18,6 +20,14 @@ def ours_s(env: KernelEnv, task: str, code: str, expected: str) -> float:
     if verdict.status != expected or any(build.cached for build in verdict.builds):
         raise SystemExit(f"{task}: expected a fresh {expected}, and got {verdict.feedback}")
     return time.monotonic() - started
+
+
+def one_off_s(task: str, code: str) -> float:
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
+        print(never_seen(code), file=file, flush=True)
+        started = time.monotonic()
+        subprocess.run([sys.executable, "-m", "agent_env", "score", task, file.name], check=True, capture_output=True)
+        return time.monotonic() - started
 
 
 def stock_s(task: str, code: str, capability: str) -> float:
@@ -48,6 +58,7 @@ def main() -> None:
             )
             print_row(task, rows[-1])
     print_row("median", medians := [median(column) for column in zip(*rows, strict=True)])
+    print_row("agent-env score, with its start", [one_off_s("rbf_expansion", HONEST["rbf_expansion"])])
     if not options.no_stock:
         stock = []
         for task, code in HONEST.items():

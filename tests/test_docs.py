@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import agent_env
 from agent_env import Limits, Task, Verdict
 from tests.kernels import ROOT
 
@@ -35,3 +36,8 @@ def test_links_lead_somewhere(page):
 def test_every_field_is_described(record, page):
     text = (ROOT / "docs" / page).read_text()
     assert [name for name in record.model_fields if f"`{name}`" not in text] == []
+
+
+def test_every_public_name_exists_and_is_described():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for name in agent_env.__all__ if not getattr(agent_env, name) or name not in text] == []

@@ -1,36 +1,44 @@
 """The `agent-env` command."""
 
+import importlib
 import logging
 import sys
 
 import typer
 
-from agent_env.cli import doctor, export, report, rescore, rollout, sandbox, score, tasks
 from agent_env.cli.common import Exit, print_json
 from agent_env.errors import AgentEnvError, InputError
 
-app = typer.Typer(
-    help="Score GPU kernels that language models write.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-app.command()(score.score)
-app.command()(rollout.rollout)
-app.command()(rescore.rescore)
-app.command()(report.report)
-app.command()(export.export)
-app.add_typer(tasks.app, name="tasks")
-app.command()(doctor.doctor)
-app.add_typer(sandbox.app, name="sandbox")
+# Each is a module here, with a function of its name, or an `app` of subcommands.
+COMMANDS = ("score", "rollout", "rescore", "report", "export", "tasks", "doctor", "sandbox")
+
+
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """With only the command that is asked for, since importing them all would double the time to start."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="Score GPU kernels that language models write.")(lambda: None)
+    for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(name)(getattr(module, name))
+    return app
+
+
+class _ToStandardError(logging.Handler):
+    """Looks the stream up each time, since a spinner or a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
 
 
 def main() -> None:
     log = logging.getLogger("agent_env")
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(_ToStandardError())
     log.setLevel(logging.INFO)
     try:
-        app(prog_name="agent-env")
+        _app_for(sys.argv[1:])(prog_name="agent-env")
     except AgentEnvError as error:
         line = " ".join(str(error).split())
         typer.echo(f"agent-env: {line}", err=True)

@@ -1,9 +1,12 @@
 """`agent-env score`."""
 
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 from agent_env.cli import common
 from agent_env.tasks.catalog import load_task, read_source
@@ -23,11 +26,20 @@ def score(
     """
     loaded, code = load_task(task), read_source(file)
     with scoring.open_env() as env:
-        verdict = env.score(loaded, code)
+        with _saying("Starting the sandbox"):
+            env.machine()
+        with _saying("Building, checking and timing"):
+            verdict = env.score(loaded, code)
     if as_json:
         common.print_json(verdict.model_dump(mode="json"))
     else:
         typer.echo(verdict.feedback)
         if verdict.reward is not None:
             typer.echo(f"Reward: {verdict.reward:.3f}")
+        if verdict.cached:
+            typer.echo("From the cache. To measure it again, add --reuse builds.", err=True)
     raise typer.Exit(common.exit_code(verdict.status))
+
+
+def _saying(step: str) -> AbstractContextManager[object]:
+    return Console(stderr=True).status(step) if sys.stderr.isatty() else nullcontext()

@@ -11,8 +11,6 @@ from agent_env.tasks.rows import has_rows
 
 app = typer.Typer(help="List, show and validate tasks.", no_args_is_help=True)
 FOLDER_HELP = "A folder or table of tasks, such as a KernelBench checkout. By default the built-in tasks."
-    "A folder of task files, such as a KernelBench checkout, or a table of them. By default the built-in tasks."
-)
 
 
 @app.command("list")
