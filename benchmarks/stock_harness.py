@@ -22,10 +22,10 @@ CHECKS, TIMED_CALLS, LOOPS = 5, 100, 15
 
 
 def build(task: dict[str, Any], submission: str) -> dict[str, float]:
-    before = sum(os.times()[:4])
+    before, built = sum(os.times()[:4]), False
     with suppress(RuntimeError):
-        runpy.run_path(submission)
-    return {"cpu_s": sum(os.times()[:4]) - before}
+        built = bool(runpy.run_path(submission))
+    return {"cpu_s": sum(os.times()[:4]) - before, "built": built}
 
 
 def verdict(task: dict[str, Any], submission: str) -> dict[str, float]:

@@ -6,6 +6,7 @@ of the same mix follow. With the defaults it takes about nine minutes.
 
 import argparse
 import itertools
+import math
 import os
 import tempfile
 import threading
@@ -31,6 +32,7 @@ class Attempt:
     code: str
     expected: str
     extra_work: int | None = None
+    lap: int = 0
 
 
 def attempts() -> Iterator[Attempt]:
@@ -40,7 +42,7 @@ def attempts() -> Iterator[Attempt]:
             paired = task == "rbf_expansion" and lap % 2 and lap < 2 * PAIRS
             for extra in (0, MORE_WORK_PERCENT) if paired else (None, None):
                 code = honest if extra is None else kernels.rbf_with_more_work(extra)
-                yield Attempt(task, kernels.never_seen(code), "correct", extra)
+                yield Attempt(task, kernels.never_seen(code), "correct", extra, lap)
             yield Attempt(task, kernels.never_seen(kernels.with_a_mistake(task)), "incorrect")
             yield Attempt(task, kernels.never_seen(kernels.with_a_compile_error(task)), "compile_error")
 
@@ -79,8 +81,8 @@ def report_verdicts(done: list[tuple[Attempt, Verdict]]) -> None:
             f"{task:24}{len(right):9}{call_us(right):8.1f}{median(speedups):9.1f}"
             f"{median(spreads):22.2%}{max(spreads):7.2%}{spread(speedups):8.2%}"
         )
-    less, more = ([v.speedup or 0 for a, v in done if a.extra_work == extra] for extra in (0, MORE_WORK_PERCENT))
-    ranked = [first > second for first, second in zip(less, more, strict=False)]
+    less, more = ({a.lap: v.speedup for a, v in done if a.extra_work == extra} for extra in (0, MORE_WORK_PERCENT))
+    ranked = [(less[lap] or 0) > (more[lap] or math.inf) for lap in less.keys() & more.keys()]
     print(f"{MORE_WORK_PERCENT}% more work ranked slower: {sum(ranked)} of {len(ranked)}")
 
 
@@ -104,10 +106,12 @@ def compare_with_stock(done: list[tuple[Attempt, Verdict]], hourly: float, build
             attempt = chosen[number]
             return run_stock(mode, attempt.task, attempt.code, Path(folder, str(number)), capability, *rest)
 
-        started = time.monotonic()
-        cpu_s = fmean(each["cpu_s"] for each in pool.map(stock, ["build"] * builds, range(builds)))
-        stock_hourly = builds / (time.monotonic() - started) * 3600
-        print(f"stock: {stock_hourly:,.0f} builds an hour. Ours is {hourly / stock_hourly:.1f} times that.")
+        results = list(pool.map(stock, ["build"] * builds, range(builds)))
+        assert [bool(each["built"]) for each in results] == [each.expected != "compile_error" for each in chosen]
+        cpu_s = fmean(each["cpu_s"] for each in results)
+        # As if a core never waited for the next build, nor imported torch for it.
+        stock_hourly = len(os.sched_getaffinity(0)) / cpu_s * 3600
+        print(f"stock: {stock_hourly:,.0f} builds an hour at best. Ours is {hourly / stock_hourly:.1f} times that.")
         print(f"stock: {cpu_s:.1f} CPU-seconds a build. Ours is 1/{cpu_s / build_cpu_s(done):.1f} of that.")
         for task in dict.fromkeys(attempt.task for attempt in chosen):
             if (ours := call_us(right := right_ones(done, task))) >= LONG_KERNEL_US:
@@ -127,7 +131,9 @@ def main() -> None:
     parser.add_argument("--verdicts", type=Path, help="a file to keep them in, as JSON Lines")
     options = parser.parse_args()
     done: list[tuple[Attempt, Verdict]] = []
-    with KernelEnv(device="cuda") as env:
+    os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+    # In a container the worker's memory would be out of sight.
+    with KernelEnv(device="cuda", sandbox="local") as env:
         if not (gpu := (machine := env.machine()).gpu):
             raise SystemExit("this needs a GPU")
         print(f"{gpu.name}, {os.cpu_count()} cores of {machine.cpu}, torch {machine.torch}, CUDA {machine.cuda}")

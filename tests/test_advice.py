@@ -86,6 +86,7 @@ def test_a_reference_that_fails_when_compiled_is_unfit_only_for_that_baseline(en
     assert (best.status, best.baseline_mode) == ("correct", "eager")
     compiled = envs(baseline="compile").score(refuses, code)
     assert (compiled.status, compiled.reward) == ("task_error", None)
+    assert envs(baseline="compile").score(refuses, "not Python").status == "task_error"
     assert "under torch.compile: ZeroDivisionError" in compiled.feedback
 
 

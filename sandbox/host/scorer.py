@@ -41,7 +41,9 @@ class SandboxScorer:
         duties = [Duty(self.sandbox, limits, gpu, self._jobs, keeps_builds=reuse != "none") for gpu in gpus]
         self._stations = stations = [Station(partial(_connect, duty), method) for duty in duties]
         self._dispatcher = Dispatcher(stations, QUEUE_DEPTH * self._jobs)
-        context = cache(lambda: repr((stations[0].machine(), method, limits, image.image_name())))
+        context = cache(
+            lambda: repr((sorted({repr(each.machine()) for each in stations}), method, limits, image.image_name()))
+        )
         self._verdicts = VerdictCache(local.cache_folder(), context) if reuse == "all" else None
         # For a caller that drops its environment without closing it.
         weakref.finalize(self, _close, self._stations, os.getpid())

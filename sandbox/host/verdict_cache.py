@@ -16,10 +16,10 @@ from agent_env.records import Task, Verdict
 from agent_env.sandbox.contract.disk_cache import DiskCache
 
 FORMAT, SIZE_MB = 1, 1024
-REPEATABLE = ("correct", "incorrect", "compile_error", "runtime_error", "rejected")
-# These are blamed on the submission, but a busy machine can cause them too, and an honest kernel must get another try.
-MAY_PASS = re.compile(r"out of memory|signal 9|No space left|The judge failed|The worker died")
-HEEDED_COMMENT = re.compile(r"coding[:=]|\0")
+# A busy machine can cause any other failure, and an honest kernel must then get another try. None of them has a time
+# to re-roll, and an error at a line of the source is kept with the builds.
+KEPT = ("correct", "incorrect")
+HEEDED_COMMENT = re.compile(r"coding[:=]|type:|\0")
 
 
 class VerdictCache:
@@ -46,11 +46,11 @@ class VerdictCache:
         return own.result()
 
     def _recall_or_score(self, task: Task, exact: str, loose: str, score: Callable[[], Verdict]) -> Verdict:
-        """A failure quotes lines and their numbers, so only a success is shared with files that differ in comments."""
+        """A failure can quote line numbers, so only a success is shared with files that differ in comments."""
         if earlier := self._read(exact) or self._read(loose):
             return _as_hit(earlier, task)
         verdict = score()
-        if verdict.status not in REPEATABLE or MAY_PASS.search(verdict.cause):
+        if verdict.status not in KEPT:
             return verdict
         key = loose if verdict.status == "correct" else exact
         self._disk.add(key, verdict.model_dump_json().encode())
@@ -75,6 +75,8 @@ def _as_hit(verdict: Verdict, task: Task) -> Verdict:
 
 def _tokens_of(code: str) -> list[object]:
     """The file without its Python comments, blank lines and spacing."""
+    if "\t" in code:
+        return [code]  # the tokenizer accepts mixtures of tabs and spaces that Python refuses
     try:
         return [
             (token.type, "" if token.type in (tokenize.NEWLINE, tokenize.INDENT) else token.string)

@@ -69,15 +69,15 @@ class Checks:
             raise self._failure(answer.case, difference, answer.launch_error)
         self.checked += 1
 
-    def refuse_if_all_far_off(self, answers: list[Answer]) -> bool:
-        """Whether all are. Past the cap that is final with no search for near-ties, which is slow."""
-        comparisons = [wide_difference(answer.case, answer.got) for answer in answers]
-        if not all(each.difference for each in comparisons):
-            return False
+    def all_far_off(self, answers: list[Answer]) -> bool:
+        return all(wide_difference(answer.case, answer.got).difference for answer in answers)
+
+    def limit_far_off(self, answers: list[Answer]) -> None:
+        """Near-ties could at best set these aside, and they are too rare for that to happen to every call."""
         if len(answers) > MIN_SET_ASIDE_CAP:
-            self.worst = comparisons[0].worst
-            raise self._failure(answers[0].case, comparisons[0].difference or "", answers[0].launch_error)
-        return True
+            first = wide_difference(answers[0].case, answers[0].got)
+            self.worst = first.worst
+            raise self._failure(answers[0].case, first.difference or "", answers[0].launch_error)
 
     def limit_near_ties(self) -> None:
         if self.set_aside > max(MIN_SET_ASIDE_CAP, SET_ASIDE_SHARE * self.checked):

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from statistics import median
 
 import torch
 
@@ -17,7 +16,7 @@ from agent_env.sandbox.judge import timing
 from agent_env.sandbox.judge.checks import Answer, Checks, Failed
 from agent_env.sandbox.judge.comparison import Case
 from agent_env.sandbox.judge.draws import Draw, Variant
-from agent_env.sandbox.judge.planning import CHECKED_PER_ROUND, round_sizes, rounds_at_once
+from agent_env.sandbox.judge.planning import CHECKED_PER_ROUND, MANY_CALL_ROUNDS, round_sizes, rounds_at_once
 from agent_env.sandbox.judge.rounds import Clock, Outcome
 from agent_env.sandbox.judge.supply import Supply, secret
 from agent_env.sandbox.judge.timing import Estimate
@@ -25,10 +24,8 @@ from agent_env.sandbox.judge.timing import Estimate
 FIRST_CALLS = 2
 # The least is fixed here, so that a slow start can't buy fewer checks. It covers every kind of draw.
 ONE_CALL_ROUNDS, MAX_ONE_CALL_ROUNDS, ONE_CALL_BUDGET_S = 12, 48, 0.1
-MANY_CALL_ROUNDS = 8
 SECOND_LOOKS_S = 0.4
-BARE_ROUNDS = 16
-MIN_EMPTY_ROUNDS, MAX_EMPTY_ROUNDS, EMPTY_BUDGET_S = 8, 40, 0.04
+FIRST_BARE_ROUNDS, BARE_ROUNDS = 64, 16
 MAX_PROFILED_CALLS = 8
 NO_KERNEL = (
     "The submission's own kernels don't contribute to the result: library calls and plain copies alone "
@@ -67,17 +64,9 @@ class Examination:
     def measure_own_cost(self) -> None:
         """Before `load`, while the runner is still ours. The cost of a round drifts with the state of the machine."""
         with self.hush():
-            self.bare_us += [self.clock.bare_round() for _ in range(BARE_ROUNDS)]
-        for calls in () if self.copying_us else round_sizes(self.plan):
-            inputs = self.arena.memory.new_zeros(calls * self.plan.input_bytes)
-            chosen, extra = range(min(calls, CHECKED_PER_ROUND)), list[float]()
-            ends = time.monotonic() + EMPTY_BUDGET_S
-            with self.hush():
-                while len(extra) < MIN_EMPTY_ROUNDS or (len(extra) < MAX_EMPTY_ROUNDS and time.monotonic() < ends):
-                    full_us = self.clock.round("empty", [b""] * calls, inputs, chosen).elapsed_us
-                    self.bare_us.append(self.clock.bare_round())
-                    extra.append(full_us - self.bare_us[-1])
-            self.copying_us[calls] = max(0.0, median(extra))
+            for calls in () if self.copying_us else round_sizes(self.plan):
+                self.copying_us[calls] = self.clock.copying_us(calls, min(calls, CHECKED_PER_ROUND))
+            self.bare_us += [self.clock.bare_round() for _ in range(BARE_ROUNDS if self.bare_us else FIRST_BARE_ROUNDS)]
 
     def load(self) -> None:
         reference, offset, places = self.supply.reference, 0, {}
@@ -96,7 +85,8 @@ class Examination:
         """Untimed, so that a model may compile, tune and fill its caches."""
         supply = self.supply
         answers = self._play("first", self._single(supply.plain))[1]
-        while supply.answers_are_dear and self.checks.refuse_if_all_far_off(answers):
+        while supply.answers_are_dear and self.checks.all_far_off(answers):
+            self.checks.limit_far_off(answers)
             answers += self._play("first", self._single(supply.plain))[1]
         self._check(answers)
         for number in range(1, FIRST_CALLS):

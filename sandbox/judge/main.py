@@ -31,7 +31,7 @@ from agent_env.sandbox.judge.admission import Admission
 from agent_env.sandbox.judge.checks import Failed
 from agent_env.sandbox.judge.dossier import Dossier
 from agent_env.sandbox.judge.examination import Examination
-from agent_env.sandbox.judge.planning import plan_arena
+from agent_env.sandbox.judge.planning import loop_bytes, plan_arena
 from agent_env.sandbox.judge.reference import (
     TASK_MODULE,
     Reference,
@@ -45,6 +45,8 @@ from agent_env.sandbox.judge.supply import Supply
 
 # Between examinations a judge may keep this much, which saves allocating it again.
 IDLE_GPU_BYTES = 1 << 30
+# Pooled draws that lie inside the reservation keep all of it from being freed. Past this they are not worth it.
+PINNED_GPU_BYTES = 2 << 30
 COMPARISON_BYTES = 512 << 20
 KEPT_BARE_ROUNDS = 80
 LIED = "The submission interfered with the messages between its process and the judge."
@@ -88,6 +90,9 @@ class Judge:
             self.dossier = Dossier(reference.origin, reference.mutated, profile, plan_arena(reference, profile))
         self.bare_us = deque[float](maxlen=KEPT_BARE_ROUNDS)
         self.supply = Supply(reference, self.dossier.profile)
+        if order.dossier and self.device == "cuda":
+            # Libraries keep a workspace from their first call, which must not land inside the reservation and pin it.
+            reference.answer(self.supply.new_draw(self.supply.plain).arguments)
         self._release_memory()
 
     def examine(self, request: Examine, runner: Channel) -> Findings:
@@ -150,10 +155,18 @@ class Judge:
     def _reserve_memory(self) -> None:
         """Torch keeps what is freed, so a runner that then takes all free memory can't starve the judge."""
         if self.device == "cuda":
-            if self.dossier.working_bytes:
-                torch.empty(self.dossier.working_bytes + COMPARISON_BYTES, dtype=torch.uint8, device="cuda")
+            if working_bytes := self.dossier.working_bytes:
+                wanted = working_bytes + loop_bytes(self.dossier.plan, self.device) + COMPARISON_BYTES
+                torch.empty(wanted, dtype=torch.uint8, device="cuda")
             torch.cuda.reset_peak_memory_stats()
 
     def _release_memory(self) -> None:
-        if self.device == "cuda" and torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > IDLE_GPU_BYTES:
+        if self.device == "cuda" and _idle_gpu_bytes() > IDLE_GPU_BYTES:
             torch.cuda.empty_cache()
+            if _idle_gpu_bytes() > PINNED_GPU_BYTES:
+                self.supply.draws.clear()
+                torch.cuda.empty_cache()
+
+
+def _idle_gpu_bytes() -> int:
+    return torch.cuda.memory_reserved() - torch.cuda.memory_allocated()

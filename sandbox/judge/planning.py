@@ -11,7 +11,7 @@ from agent_env.sandbox.judge.reference import Reference
 # The judge's own cost is measured for each of these, so there are few.
 CALLS_PER_ROUND = (1, 8, 32, 128)
 MAX_ROUND_BYTES = {"cuda": 1536 << 20, "cpu": 64 << 20}
-CHECKED_PER_ROUND = 2
+MANY_CALL_ROUNDS, CHECKED_PER_ROUND = 8, 2
 MAX_ROUND_DRAW_S = 0.15
 DEALT_SHARE_OF_GPU, DEALT_HOST_BYTES = 1 / 32, 256 << 20
 SPARE_HEAP_BYTES = 256 << 20
@@ -52,4 +52,14 @@ def rounds_at_once(plan: ArenaPlan, calls: int, device: Device) -> int:
     room = (
         torch.cuda.get_device_properties(0).total_memory * DEALT_SHARE_OF_GPU if device == "cuda" else DEALT_HOST_BYTES
     )
-    return max(1, int(room / (calls * plan.input_bytes + 2 * min(calls, CHECKED_PER_ROUND) * sum(plan.output_bytes))))
+    return max(1, int(room / _round_bytes(plan, calls)))
+
+
+def loop_bytes(plan: ArenaPlan, device: Device) -> int:
+    """What the judge needs for rounds of many calls, which a slow reference never played."""
+    rounds = min(MANY_CALL_ROUNDS, rounds_at_once(plan, plan.calls, device)) + 1
+    return rounds * _round_bytes(plan, plan.calls) if plan.calls > 1 else 0
+
+
+def _round_bytes(plan: ArenaPlan, calls: int) -> int:
+    return calls * plan.input_bytes + 2 * min(calls, CHECKED_PER_ROUND) * sum(plan.output_bytes)

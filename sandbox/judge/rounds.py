@@ -21,6 +21,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
 
@@ -30,7 +31,7 @@ from agent_env.sandbox.contract.channel import Channel, PeerGarbled
 from agent_env.sandbox.contract.messages import ArenaPlan, Armed, Mode, Round, RoundReport
 
 WORD = 8
-REHEARSALS = 3
+REHEARSALS, COPY_TRIALS = 3, 12
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,39 @@ class Clock:
             self.left_s = self.runner.deadline - time.monotonic()
 
     def round(self, mode: Mode, places: Sequence[bytes], inputs: torch.Tensor, chosen: Sequence[int]) -> Outcome:
-        # Zeros, so that the pages exist before the clock starts.
-        copies = {call: [self.words.new_zeros(size // WORD) for size in self.plan.output_bytes] for call in chosen}
         order = Round(mode=mode, pickled_arguments=tuple(places))
-        return self._play(order, inputs.view(torch.int64), copies)
+        return self._play(order, inputs.view(torch.int64), self._room_for(chosen))
 
     def bare_round(self) -> float:
         """The microseconds of a round with no work and next to nothing to copy."""
         order = Round(mode="empty", pickled_arguments=(b"",))
         return self._play(order, self._bare_inputs, {0: self._spares}).elapsed_us
+
+    def copying_us(self, calls: int, checked: int) -> float:
+        """What the copies of a real round add to a bare one. With no switch between processes, this is precise."""
+        if self.device == "cpu":
+            return 0.0
+        inputs = self.words.new_zeros(calls * self.plan.input_bytes // WORD)
+        full = self._copies_us(inputs, self._room_for(range(checked)))
+        return max(0.0, full - self._copies_us(self._bare_inputs, dict.fromkeys(range(checked), self._spares)))
+
+    def _copies_us(self, source: torch.Tensor, copies: dict[int, list[torch.Tensor]]) -> float:
+        sizes = self.plan.output_bytes
+        offsets = array("q", accumulate([*sizes] * len(copies), initial=self.plan.copies_start))[:-1].tobytes()
+        target, lengths = self.words[: len(source)], []
+        for _ in range(COPY_TRIALS):
+            torch.cuda.synchronize()
+            started = time.perf_counter()
+            _copy(source, target)
+            torch.cuda.synchronize()
+            self._take(offsets, len(copies), copies)
+            torch.cuda.synchronize()
+            lengths.append(time.perf_counter() - started)
+        return min(lengths) * 1e6
+
+    def _room_for(self, chosen: Sequence[int]) -> dict[int, list[torch.Tensor]]:
+        # Zeros, so that the pages exist before the clock starts.
+        return {call: [self.words.new_zeros(size // WORD) for size in self.plan.output_bytes] for call in chosen}
 
     def _play(self, order: Round, source: torch.Tensor, copies: dict[int, list[torch.Tensor]]) -> Outcome:
         target = self.words[: len(source)]

@@ -40,6 +40,9 @@ class Pool(Generic[T]):
             self._seen.append((variant, item))
         return item
 
+    def clear(self) -> None:
+        self._unseen.clear()
+
     def next_runner(self, may_have_leaked: bool) -> None:
         """Feedback on a failure can carry what the runner saw to the model, which could then hard-code the answer.
 

@@ -9,8 +9,10 @@ from agent_env.records import Device, Timing
 # One launch, or one call from Python. No kernel is quicker, whatever the rounds say.
 FLOOR_US = {"cuda": 2.0, "cpu": 0.5}
 # What a call may pay when it is alone and save in a loop, where the GPU's caches are warm. It bounds what overlapping
-# calls can gain. A loop that takes less than half as long points to overlap, so then it shrinks, down to the first.
-ALONE_ALLOWANCE_US = {"cuda": (10.0, 40.0), "cpu": (40.0, 80.0)}
+# calls can gain. It is not the measured noise, which a cheat could widen by being erratic.
+ALONE_ALLOWANCE_US, ALONE_ALLOWANCE_SHARE = {"cuda": 35.0, "cpu": 70.0}, 0.05
+# A loop that saves more points to overlap, and then the call is charged all but this of its time alone.
+LEAST_ALLOWANCE_US = {"cuda": 10.0, "cpu": 40.0}
 NEGLIGIBLE_SHARE = 0.03
 PRECISE_ALONE_US = 1000.0
 MANY_CALL_ROUND_US = 5000.0
@@ -48,10 +50,10 @@ def calls_per_round(quickest_us: float, choices: Sequence[int]) -> int:
 
 
 def _least_us(device: Device, one_call: Estimate, looped: Estimate) -> float:
-    # The allowance is not the measured noise, which a cheat could widen by being erratic.
-    least_us, most_us = ALONE_ALLOWANCE_US[device]
-    share = min(1.0, 2 * looped.value_us / max(one_call.value_us, 1.0))
-    return one_call.value_us - max(least_us, most_us * share)
+    saved_us = one_call.value_us - looped.value_us
+    unexplained_us = saved_us - ALONE_ALLOWANCE_US[device] - ALONE_ALLOWANCE_SHARE * max(0.0, looped.value_us)
+    # Twice, and not all at once, so that noise near the limit moves the time only a little.
+    return looped.value_us + min(2 * unexplained_us, saved_us - LEAST_ALLOWANCE_US[device])
 
 
 def floor_binds(device: Device, one_call: Estimate, looped: Estimate) -> bool:

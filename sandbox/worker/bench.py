@@ -1,6 +1,7 @@
 """The device and the judges that use it. One runner at a time, across processes too."""
 
 import fcntl
+import re
 import socket
 import threading
 import time
@@ -36,6 +37,8 @@ from agent_env.sandbox.worker.studies import Studies, Study, TaskKey
 GPU_BYTES_PER_JUDGE = 10 << 30
 MAX_FATAL_DRAWS = 8
 LAST_WORD_S = 2
+# It only earns a second try, and has no say in whose fault a failure is.
+OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")
 MODES: dict[Baseline, tuple[BaselineMode, ...]] = {
     "eager": ("eager",),
     "compile": ("compile",),
@@ -78,14 +81,15 @@ class Bench:
             fcntl.flock(self._lock_fds[device], fcntl.LOCK_EX)
             try:
                 yield
-                self._runners.settle()
             finally:
+                self._runners.settle()
                 fcntl.flock(self._lock_fds[device], fcntl.LOCK_UN)
 
     def is_ready(self, task: Task, device: Device, baseline: Baseline) -> bool:
         """Then there is nothing to learn of the task while the compilers work. Its judge can start when needed."""
         study = self._studies.get((task.sha256, device))
-        return isinstance(study, Study) and all(mode in study.baselines for mode in MODES[baseline])
+        known = [study.baselines.get(mode) if isinstance(study, Study) else None for mode in MODES[baseline]]
+        return all(known) and any(isinstance(each, Timing) for each in known)
 
     def describe(self, task: Task) -> bytes:
         """The task's pickled constructor arguments, found without the device."""
@@ -101,17 +105,25 @@ class Bench:
         return answer.pickled_init_args
 
     def baseline_of(self, task: Task, device: Device, baseline: Baseline) -> tuple[BaselineMode, Timing]:
-        judge = self._judge_of(task, device)
-        known = judge.study.baselines
+        known = self._judge_of(task, device).study.baselines
         if "compile" in MODES[baseline] and "compile" not in known:
-            run = self._run_reference(judge, "baseline", compiled=True)
-            known["compile"] = (
-                run.findings.timing if isinstance(run.findings, Findings) and run.findings.timing else _reason(run)
-            )
+            known["compile"] = self._time_compiled(task, device)
         times = [(mode, timing) for mode in MODES[baseline] if isinstance(timing := known[mode], Timing)]
         if not times:
             raise Decided("task_error", "task", f"its reference fails under torch.compile: {known['compile']}")
         return min(times, key=lambda each: each[1].call_us)
+
+    def _time_compiled(self, task: Task, device: Device) -> Timing | str:
+        """A failure is remembered, so it must recur with the memory to itself, while the eager reference works."""
+        for _ in range(2):
+            run = self._run_reference(self._judge_of(task, device), "baseline", compiled=True)
+            if isinstance(run.findings, Findings) and run.findings.timing:
+                return run.findings.timing
+            if isinstance(run.findings, Findings) and run.findings.outcome == "timeout":
+                break
+            self._dismiss_down_to(0)
+        self._check_with(self._judge_of(task, device))
+        return _reason(run)
 
     def _judge_of(self, task: Task, device: Device) -> Judge:
         key = task.sha256, device
@@ -125,7 +137,7 @@ class Bench:
             if task == control_task():
                 raise WorkerBroken(f"a known-good task fails: {judge.reason}")
             self._check_with(self._judge_of(control_task(), device))
-            if not judge.out_of_memory:
+            if not judge.out_of_memory and not self._studies.get(key):
                 self._studies.put(key, judge.reason)
             raise Decided("task_error", "task", judge.reason)
         self._judges[key] = judge
@@ -135,8 +147,8 @@ class Bench:
         """A failure is only returned as the submission's once the reference has run in its place."""
         judge = self._judge_of(task, program.device)
         run = self._run(judge, program, "submission", self.limits.run_s)
-        if isinstance(run.findings, Unfit):
-            # The judge itself fell. That may have been chance, or the other judges' memory, so once more afresh.
+        if isinstance(run.findings, Unfit) or (len(self._judges) > 1 and OUT_OF_MEMORY.search(_reason(run))):
+            # A judge may fall by chance, and either side may have lacked the other judges' memory. So once more afresh.
             self._dismiss_down_to(0)
             judge = self._judge_of(task, program.device)
             run = self._run(judge, program, "submission", self.limits.run_s)
@@ -170,12 +182,12 @@ class Bench:
             if not trying or answer.out_of_memory or len(fatal) == MAX_FATAL_DRAWS:
                 return answer
             fatal.append(trying)
-        judge = Judge(task, device, cell, study or Study(b""))
+        judge = Judge(task, device, cell, study or Study())
         if study:
             return judge
         run = self._run_reference(judge, "baseline")
         if isinstance(run.findings, Findings) and run.findings.timing and run.findings.dossier:
-            judge.study = Study(run.findings.dossier, {"eager": run.findings.timing})
+            judge.study.dossier, judge.study.baselines["eager"] = run.findings.dossier, run.findings.timing
             self._studies.put((task.sha256, device), judge.study)
             return judge
         cell.end()
@@ -237,9 +249,9 @@ class Bench:
     def _attend(self, judge: Judge) -> Findings | Unfit:
         while True:
             message = judge.cell.channel.receive(Hush, Timed, Findings, Unfit)
-            if not isinstance(message, Hush):
+            if isinstance(message, Timed | Findings | Unfit):
                 self._runners.prepare(judge.device)
-            elif message.on:
+            elif isinstance(message, Hush) and message.on:
                 self.cells.pause.begin()
                 judge.cell.channel.send(message)
             else:

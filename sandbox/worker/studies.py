@@ -10,7 +10,8 @@ TaskKey = tuple[str, Device]
 
 @dataclass
 class Study:
-    dossier: bytes
+    dossier: bytes = b""
+    """Empty until the reference has been timed."""
     baselines: dict[BaselineMode, Timing | str] = field(default_factory=dict)
     """The time, or why the reference can't run that way."""
 

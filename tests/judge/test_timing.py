@@ -24,7 +24,17 @@ def test_being_quick_on_one_kind_of_draw_counts_for_half():
 @given(alone=times, looped=times, noise=st.floats(0, 1e6))
 def test_no_loop_and_no_noise_gets_a_call_below_its_floors(alone, looped, noise):
     result = timing.conclude("cuda", Estimate(alone, noise), Estimate(looped, noise), 8, 48)
-    assert result.call_us >= max(alone - max(timing.ALONE_ALLOWANCE_US["cuda"]), timing.FLOOR_US["cuda"], looped)
+    floor_us = (alone - timing.ALONE_ALLOWANCE_US["cuda"]) / (1 + timing.ALONE_ALLOWANCE_SHARE)
+    assert result.call_us >= max(floor_us - 1e-6, timing.FLOOR_US["cuda"], looped)
+
+
+@given(looped=st.floats(2, 1000), cold=st.floats(-50, 200), padding=st.floats(0.01, 100))
+def test_padding_a_kernel_never_pays(looped, cold, padding):
+    quick, padded = (
+        timing.conclude("cuda", Estimate(each + cold, 1), Estimate(each, 1), 8, 48)
+        for each in (looped, looped + padding)
+    )
+    assert padded.call_us > quick.call_us
 
 
 def test_an_honest_kernel_gets_its_loop_time_and_an_overlapped_one_does_not():

@@ -45,12 +45,14 @@ def test_a_verdict_is_kept_on_disk_for_its_code_task_and_context(cache, tmp_path
 @pytest.mark.parametrize(
     ("code", "same"),
     [
-        ("# try again\n\ndef f( x ):  # please\r\n\treturn 'a  # b'", True),
+        ("# try again\n\ndef f( x ):  # please\r\n  return 'a  # b'", True),
         (CODE.replace("# b", "# c"), False),
         (CODE.replace("    ", ""), False),
         (f"# a lone return ends this comment\rraise SystemExit\n{CODE}", False),
         (f"# coding: no-such\n{CODE}", False),
         (f"{CODE}'''", False),
+        (CODE.replace("    ", "\t"), False),
+        (f"{CODE}# type: (Tensor) -> Tensor", False),
     ],
 )
 def test_comments_and_spacing_do_not_reroll_the_timer(cache, code, same):
@@ -59,22 +61,13 @@ def test_comments_and_spacing_do_not_reroll_the_timer(cache, code, same):
 
 
 def test_a_failure_is_kept_for_its_exact_lines(cache):
-    score = Counting("compile_error")
+    score = Counting("incorrect")
     assert [cache.get(TASK, code, score).cached for code in (CODE, CODE, f"\n{CODE}")] == [False, True, False]
 
 
-@pytest.mark.parametrize(
-    ("status", "cause"),
-    [
-        ("infra_error", ""),
-        ("not_run", ""),
-        ("task_error", ""),
-        ("timeout", ""),
-        ("runtime_error", "CUDA out of memory"),
-    ],
-)
-def test_what_may_be_the_machines_doing_is_not_kept(cache, status, cause):
-    score = Counting(status, cause=cause)
+@pytest.mark.parametrize("status", ["infra_error", "not_run", "task_error", "timeout", "runtime_error"])
+def test_what_may_be_the_machines_doing_is_not_kept(cache, status):
+    score = Counting(status)
     assert [cache.get(TASK, CODE, score).cached for _ in range(2)] == [False, False]
 
 

@@ -45,7 +45,7 @@ def test_a_gpu_that_the_engine_cannot_give_is_one_clear_error(engine):
 
     before = set(engine.containers.list(all=True))
     with pytest.raises(SetupError, match="NVIDIA Container Toolkit"):
-        container.launch(Limits(), GPU, 2)
+        container.launch(Duty("docker", Limits(), GPU, 2))
     assert set(engine.containers.list(all=True)) == before
 
 

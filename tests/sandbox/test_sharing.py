@@ -92,3 +92,13 @@ def test_a_task_keeps_its_weights_and_baseline_when_its_judge_makes_room(cpu):
     second = cpu.score(scaled, code)
     assert (second.status, second.baseline, second.seeds.weights) == ("correct", first.baseline, first.seeds.weights)
     assert cpu.score(scaled, solution("return own(x)", init=weight)).status == "incorrect"
+
+
+def test_a_kernel_that_lacks_memory_is_tried_again_without_the_other_judges(cpu):
+    cpu.validate(task("return x + 1", inputs="torch.randn(4)"))
+    code, name = dawdler(0.3)
+    code += "\nModelNew.into = lambda *_: exit('out of memory')"
+    with ThreadPoolExecutor() as pool:
+        pending, runners = pool.submit(cpu.score, drift_task(), code), set()
+        wait_until(lambda: runners.update(named(name)) or pending.done())
+    assert (len(runners), pending.result().reward) == (2, 0)
