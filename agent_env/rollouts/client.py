@@ -47,7 +47,7 @@ class ModelClient:
             default_query=dict(parse_qsl(url.query)),
             api_key=credentials.api_key,
             default_headers=credentials.headers,
-            timeout=openai.Timeout(endpoint.request_timeout_s, connect=CONNECT_S),
+            timeout=openai.Timeout(None, connect=CONNECT_S),
             max_retries=0,
         )
 
@@ -92,15 +92,17 @@ class ModelClient:
         import openai
 
         try:
-            # Not `create`, whose types are OpenAI's alone and which walks the whole history again for every turn.
-            raw = await self._sdk.post(self._api.PATH, body=body, cast_to=bytes)
+            # The SDK's timeout is for each read, so a gateway that sends blank lines while it waits never meets it.
+            async with asyncio.timeout(self._endpoint.request_timeout_s):
+                # Not `create`, whose types are OpenAI's alone and which walks the whole history again for every turn.
+                raw = await self._sdk.post(self._api.PATH, body=body, cast_to=bytes)
+        except TimeoutError:
+            raise Failure("timeout", f"no reply within {self._endpoint.request_timeout_s:g} s") from None
         except openai.APIStatusError as error:
             raise failure_of(error.status_code, error.response.text, error.response.headers) from None
         except openai.APIConnectionError as error:
             cause = error.__cause__ or error
             # By name, since the SDK's two major versions use different HTTP libraries.
-            if type(cause).__name__ == "ReadTimeout":
-                raise Failure("timeout", f"no reply within {self._endpoint.request_timeout_s:g} s") from None
             dropped = type(cause).__name__ in ("ReadError", "WriteError", "RemoteProtocolError")
             raise Failure(
                 "outage" if dropped else "unreachable", f"{type(cause).__name__}: {cause}".removesuffix(": ")

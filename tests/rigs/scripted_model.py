@@ -27,6 +27,8 @@ DROP = object()
 """Closes the connection without a word."""
 HANG = object()
 """Says nothing until the server is closed."""
+DRIP = object()
+"""Begins a reply, and sends blank lines until the server is closed."""
 
 
 def error(status, message, headers=None, **fields):
@@ -90,7 +92,7 @@ def by_turn(*replies):
 
 
 class ScriptedModel(ThreadingHTTPServer):
-    """`script` turns a request's body into a document, a `Raw`, `DROP` or `HANG`."""
+    """`script` turns a request's body into a document, a `Raw`, `DROP`, `HANG` or `DRIP`."""
 
     request_queue_size = 1024
 
@@ -130,7 +132,12 @@ class _Handler(BaseHTTPRequestHandler):
         reply = _refusal_of(self.path, body) or self.server.script(body)
         if reply is HANG:
             self.server.closing.wait()
-        if reply in (DROP, HANG):
+        if reply is DRIP:
+            self.send_response(200)
+            self.end_headers()
+            while not self.server.closing.wait(0.01):
+                self.wfile.write(b"\n")
+        if reply in (DROP, HANG, DRIP):
             self.close_connection = True
         else:
             self._send(reply if isinstance(reply, Raw) else Raw(200, reply))

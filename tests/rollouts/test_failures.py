@@ -12,7 +12,7 @@ import pytest
 from agent_env import InputError, SetupError, Task
 from agent_env.rollouts import client
 from agent_env.rollouts.failures import failure_of
-from tests.rigs.scripted_model import DROP, HANG, Raw, by_turn, chat, error, submit
+from tests.rigs.scripted_model import DRIP, DROP, HANG, Raw, by_turn, chat, error, submit
 from tests.rollouts.replies import DONE, PAID, RIGHT, SPECS
 from tests.runs.samples import TASK
 
@@ -44,7 +44,7 @@ def test_spent_retries_give_none_even_after_a_right_kernel(rig, failure):
 
 
 def test_a_request_that_times_out_is_sent_again_but_not_often(rig):
-    episode = rig.play(HANG, request_timeout_s=0.2)
+    episode = rig.play(DRIP, HANG, request_timeout_s=0.2)
     assert (rig.endings(), len(rig.model.received)) == ([("api_error", None)], 3)
     assert episode.detail == "no reply within 0.2 s"
 
