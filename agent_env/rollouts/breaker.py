@@ -3,7 +3,7 @@
 from collections import deque
 
 from agent_env.errors import SetupError
-from agent_env.rollouts.stops import SERVERS_FAULT, is_the_models_doing
+from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, SERVERS_FAULT
 from agent_env.runs.records import StoredEpisode
 
 SCORER_FAILURES, OF_THE_LAST = 5, 100
@@ -20,9 +20,9 @@ class Breaker:
         reason = episode.stop_reason
         if episode.submissions:
             self._scorer_failed.append(reason == "scorer_error")
-        if reason in SERVERS_FAULT or (reason == "time_limit" and not episode.turns):
+        if reason in SERVERS_FAULT:
             self._in_a_row += 1
-        elif is_the_models_doing(reason, bool(episode.submissions)):
+        elif reason not in NOT_THE_MODELS_FAULT:
             self._in_a_row = 0
         if reason == "scorer_error" and (failures := sum(self._scorer_failed)) >= SCORER_FAILURES:
             raise SetupError(
@@ -30,6 +30,4 @@ class Breaker:
                 f"({episode.detail}). `agent-env doctor` checks this machine."
             )
         if self._in_a_row >= self._allowed:
-            raise SetupError(
-                f"the model's server failed {self._in_a_row} episodes in a row ({episode.detail or reason})"
-            )
+            raise SetupError(f"the model's server failed {self._in_a_row} episodes in a row ({episode.detail})")

@@ -82,6 +82,19 @@ class ModelClient:
                 self.has_parsed_a_call |= bool(reply.calls)
                 return reply, time.monotonic() - started
 
+    async def control(self, request: Request, within_s: float | None) -> bool:
+        """Whether the server responds, at the first try, to a request that no episode had a part in."""
+        try:
+            async with asyncio.timeout(within_s):
+                reply = await self._send(self._body_of(request))
+        except TimeoutError:
+            return False
+        except Failure as failure:
+            # How some servers respond to a low cap.
+            return failure.kind in ("cut_call", "rejected")
+        self.has_parsed_a_call |= bool(reply.calls)
+        return True
+
     def _body_of(self, request: Request) -> Json:
         policy = self._policy
         shared = {"model": policy.model, "temperature": policy.temperature, "top_p": policy.top_p, "seed": request.seed}

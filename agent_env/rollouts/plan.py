@@ -12,7 +12,7 @@ from agent_env.errors import InputError
 from agent_env.records import Task
 from agent_env.rollouts.credentials import Credentials
 from agent_env.rollouts.options import Policy
-from agent_env.rollouts.stops import is_the_models_doing
+from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT
 from agent_env.runs.records import StoredEpisode
 from agent_env.tasks.catalog import load_task
 from agent_env.tools.prompt import prompt_messages
@@ -89,4 +89,4 @@ def is_worth_redoing(episode: StoredEpisode, env: KernelEnv) -> bool:
     if episode.outcome != "unmeasured":
         return False
     # What remains is `not_run`, which would only come out the same until the machine has a GPU.
-    return not is_the_models_doing(episode.stop_reason, bool(episode.submissions)) or env.machine().gpu is not None
+    return episode.stop_reason in NOT_THE_MODELS_FAULT or env.machine().gpu is not None

@@ -10,7 +10,7 @@ from agent_env.rollouts.failures import Failure
 from agent_env.rollouts.notices import Notices, one_line
 from agent_env.rollouts.options import Policy
 from agent_env.rollouts.replies import Call, Json, Reply, Request
-from agent_env.rollouts.stops import Stop, is_the_models_doing
+from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, Stop
 from agent_env.rollouts.summary import Tally
 from agent_env.rollouts.transcript import Transcript
 from agent_env.runs.records import StoredEpisode, StoredSubmission
@@ -25,6 +25,8 @@ NO_PARSER = (
     "The server left a tool call in the text of a reply. Is its tool parser on? vLLM needs --enable-auto-tool-choice "
     "and --tool-call-parser, SGLang --tool-call-parser, and llama.cpp --jinja."
 )
+CONTROL = ({"role": "user", "content": "Call the tool get_gpu_specs now."},)
+CONTROL_TOKENS, CONTROL_AT_LEAST_S = 16, 10.0
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Player:
 
     def record(self, stop: Stop) -> StoredEpisode:
         task, transcript = self._episode.task, self._transcript
-        measured = self._episode.reward is not None and is_the_models_doing(stop.reason, bool(transcript.submissions))
+        measured = self._episode.reward is not None and stop.reason not in NOT_THE_MODELS_FAULT
         return StoredEpisode(
             id=self._id,
             group_id=task.id,
@@ -89,7 +91,7 @@ class Player:
             with self._shared.tally.doing("generating"):
                 reply, seconds = await self._shared.client.ask(request, self._seconds_left)
         except OutOfTime:
-            return Stop("time_limit")
+            return await self._after_the_time_limit()
         except Failure as failure:
             return self._stop_for(failure)
         self._charge(reply, seconds, cap)
@@ -99,7 +101,7 @@ class Player:
             for call in calls:
                 transcript.answer(call, CUT_ANSWER)
             return if_cut
-        return await self._run(calls) if calls else self._after_no_call(reply)
+        return await self._run(calls) if calls else await self._after_no_call(reply)
 
     def _stop_for(self, failure: Failure) -> Stop:
         if failure.kind == "cut_call":
@@ -133,16 +135,32 @@ class Player:
             return Stop("task_error" if step.status == "task_error" else "scorer_error", one_line(step.verdict.cause))
         return None
 
-    def _after_no_call(self, reply: Reply) -> Stop | None:
+    async def _after_the_time_limit(self) -> Stop:
+        """A stalled server must not cost the model a 0, and writing on and on must not spare it one."""
+        within_s = max(self._policy.max_episode_s or 0, CONTROL_AT_LEAST_S)
+        if await self._control(CONTROL_TOKENS, within_s):
+            return Stop("time_limit")
+        return Stop("api_error", f"no reply in the episode's time, nor to a request for {CONTROL_TOKENS} tokens")
+
+    async def _after_no_call(self, reply: Reply) -> Stop | None:
         if reply.refused:
             return Stop("refusal")
         if not reply.calls_in_text:
             return Stop("model_stopped" if reply.text.strip() else "empty_reply")
         # Once the parser is known to work, a call that it can't read is the model's fault, and no way out of a 0.
-        if self._shared.client.has_parsed_a_call or reply.invalid_json_in_text:
+        if reply.invalid_json_in_text or await self._parser_works():
             self._transcript.messages.append({"role": "user", "content": UNPARSED_ANSWER})
             return None
         return Stop("call_in_text", NO_PARSER)
+
+    async def _parser_works(self) -> bool:
+        if not self._shared.client.has_parsed_a_call:
+            await self._control(self._policy.max_tokens or self._policy.max_episode_tokens, self._policy.max_episode_s)
+        return self._shared.client.has_parsed_a_call
+
+    async def _control(self, cap: int | None, within_s: float | None) -> bool:
+        with self._shared.tally.doing("generating"):
+            return await self._shared.client.control(Request(CONTROL, {}, self._tools, cap, self._seed()), within_s)
 
     def _charge(self, reply: Reply, seconds: float, cap: int | None) -> None:
         if self._tokens_left is not None and cap:

@@ -10,7 +10,7 @@ from agent_env.rollouts.breaker import Breaker
 from agent_env.rollouts.notices import one_line
 from agent_env.rollouts.plan import Plan
 from agent_env.rollouts.player import Player, Shared
-from agent_env.rollouts.stops import Stop
+from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, Stop
 from agent_env.runs.folder import RunWriter
 from agent_env.runs.records import StoredEpisode
 
@@ -38,8 +38,7 @@ class Schedule:
             await asyncio.shield(asyncio.to_thread(self._store, task, episode))
             self._shared.tally.add(episode)
             if episode.outcome == "unmeasured":
-                why = f"{episode.stop_reason}: {episode.detail}" if episode.detail else _why_unmeasured(episode)
-                self._shared.notices.once(episode.stop_reason, f"{one_line(episode.id)} is unmeasured. {why}")
+                self._tell_why_unmeasured(episode)
             self._breaker.watch(episode)
 
     async def _play_one(self, task: Task, episode_id: str) -> StoredEpisode:
@@ -64,6 +63,9 @@ class Schedule:
         self._run.add_task(task)
         self._run.put(episode)
 
-
-def _why_unmeasured(episode: StoredEpisode) -> str:
-    return "This machine can't run its kernels." if episode.submissions else "Its time ran out before it submitted."
+    def _tell_why_unmeasured(self, episode: StoredEpisode) -> None:
+        ours = episode.stop_reason in NOT_THE_MODELS_FAULT
+        cause, why = (
+            (episode.stop_reason, episode.detail) if ours else ("not_run", "this machine can't run its kernels")
+        )
+        self._shared.notices.once(cause, f"{one_line(episode.id)} is unmeasured. {cause}: {why}")

@@ -26,8 +26,3 @@ NOT_THE_MODELS_FAULT = SERVERS_FAULT | {"scorer_error", "task_error"}
 class Stop:
     reason: StopReason
     detail: str = ""
-
-
-def is_the_models_doing(reason: str, submitted: bool) -> bool:
-    """A busy server uses up the time as well as a wordy model does, so the clock alone never earns a 0."""
-    return reason not in NOT_THE_MODELS_FAULT and (submitted or reason != "time_limit")

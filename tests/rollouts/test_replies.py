@@ -5,6 +5,7 @@ import json
 import pytest
 
 from agent_env import InputError
+from agent_env.rollouts import player
 from tests.rigs.scripted_model import HANG, call, chat, error, submit
 from tests.rollouts.replies import DONE, PAID, RIGHT, SPECS, WRONG
 
@@ -161,6 +162,12 @@ def test_a_call_that_a_working_parser_leaves_is_the_models_fault(rig, replies):
     assert "could not be parsed" in rig.model.bodies[-1]["messages"][-1]["content"]
 
 
+def test_a_call_in_the_text_of_a_runs_first_reply_is_no_way_out_of_a_0(rig):
+    episode = rig.play(chat(content=HERMES_CALL), SPECS, DONE)
+    assert (rig.endings(), len(episode.turns)) == ([("model_stopped", 0)], 2)
+    assert rig.model.bodies[1]["messages"] == list(player.CONTROL)
+
+
 OVERFLOWS = [
     error(400, "This model's maximum context length is 4096 tokens. However, you requested 5000 tokens."),
     error(400, "The input (5000 tokens) is longer than the model's context length (4096 tokens)."),
@@ -240,7 +247,19 @@ def test_a_reply_without_usage_is_charged_its_cap(rig, caplog):
     assert "without a count" in caplog.text
 
 
-@pytest.mark.parametrize(("first", "reward"), [(RIGHT, PAID), (SPECS, None)])
-def test_the_time_limit_keeps_the_best_so_far_and_never_makes_a_0_of_nothing(rig, first, reward):
-    rig.play(first, HANG, max_episode_s=1.5)
-    assert rig.endings() == [("time_limit", reward)]
+def test_the_time_limit_keeps_the_best_so_far(rig):
+    rig.play(RIGHT, HANG, DONE, max_episode_s=1.5)
+    assert rig.endings() == [("time_limit", PAID)]
+
+
+@pytest.mark.parametrize("control", [DONE, error(500, "Failed to parse tool call arguments as JSON")])
+def test_writing_until_the_time_is_up_is_no_way_out_of_a_0(rig, control):
+    rig.play(script=lambda body: control if body.get("max_tokens") == 16 else HANG, max_episode_s=0.05)
+    assert rig.endings() == [("time_limit", 0)]
+
+
+@pytest.mark.parametrize("control", [HANG, error(503, "Down.")])
+def test_time_that_a_stalled_server_used_up_is_no_0(rig, monkeypatch, control):
+    monkeypatch.setattr(player, "CONTROL_AT_LEAST_S", 0.05)
+    rig.play(script=lambda body: control if body.get("max_tokens") == 16 else HANG, max_episode_s=0.05)
+    assert rig.endings() == [("api_error", None)]
