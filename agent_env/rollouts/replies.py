@@ -16,7 +16,7 @@ Json = dict[str, Any]
 # How Hermes, Qwen, Mistral, Llama, DeepSeek and gpt-oss open a call, and a call as bare JSON.
 CALL_IN_TEXT = re.compile(
     r"(?:(?:<tool_call>|<function=|\[TOOL_CALLS\]|<\uff5ctool\u2581call\u2581begin|to=functions\.)(?s:.{0,40}?)"
-    rf"|\"name\"\s*:\s*\")(?:{'|'.join(TOOLS)})|<tool_call>"
+    rf"|\"name\"\s*:\s*\")(?:{'|'.join(TOOLS)})|<tool_call>\s*[{{<]"
 )
 JSON_CALL = re.compile(r"<tool_call>\s*(?=\{)")
 

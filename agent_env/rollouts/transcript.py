@@ -36,7 +36,7 @@ class Transcript:
             extends_previous=self._is_extended_by(reply),
             logprobs=reply.logprobs,
             malformed_calls=tuple(call.arguments for call in unusable),
-            calls_in_text=0 if calls else reply.calls_in_text,
+            calls_in_text=0 if calls or cut else reply.calls_in_text,
             reasoning_items=tuple(item for item in reply.items if item["type"] == "reasoning"),
         )
         self.turns.append(turn)

@@ -69,12 +69,14 @@ def test_strict_schemas_qualify(rig):
         (chat(content="Done.", top={"usage": None}), "model_stopped"),
         (chat(content="Done.", choice={"finish_reason": None}), "model_stopped"),
         (chat(content=f"<think>{HERMES_CALL}</think>I give up."), "model_stopped"),
+        (chat(content="I give up, so there is no <tool_call> here."), "model_stopped"),
         (chat(reasoning="First, ", finish="length"), "cut_off"),
+        (chat(content=HERMES_CALL[:60], finish="length"), "cut_off"),
     ],
 )
 def test_a_reply_without_a_call_earns_0(rig, reply, reason):
-    rig.play(reply)
-    assert rig.endings() == [(reason, 0)]
+    summary = rig.run(reply)
+    assert (rig.endings(), summary.calls_in_text) == ([(reason, 0)], 0)
 
 
 @pytest.mark.parametrize(
