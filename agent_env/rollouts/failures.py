@@ -25,7 +25,9 @@ Kind = Literal[
 ]
 
 CONTEXT_OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|maximum model length|max_model_len|prompt is too long", re.IGNORECASE
+    r"context[ _](length|size|window)|maximum (model|prompt|allowed) length|max_model_len|prompt is too long"
+    r"|max_tokens must be at least 1, got|input token count .{0,20}exceeds",
+    re.IGNORECASE,
 )
 # llama.cpp answers with 500 when the reply ends in the middle of a call.
 CUT_CALL = re.compile(r"Failed to parse (tool call arguments|input at pos)")

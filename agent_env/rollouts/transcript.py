@@ -1,10 +1,14 @@
 """An episode's history: what is sent back to the model, and in the end stored."""
 
 import itertools
+import re
 from dataclasses import replace
 
 from agent_env.rollouts.replies import Call, Json, Reply
 from agent_env.runs.records import StoredSubmission, Turn
+
+# Hosted APIs refuse a history with any other name, which would turn the model's fault into an `api_error`.
+TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
 class Transcript:
@@ -61,6 +65,7 @@ class Transcript:
 
 
 def _entry_of(call: Call, arguments: str) -> Json:
-    function = {"name": call.name, "arguments": arguments if arguments.strip() else "{}"}
+    name = call.name if TOOL_NAME.fullmatch(call.name) else "unknown_tool"
+    function = {"name": name, "arguments": arguments if arguments.strip() else "{}"}
     signature = {"extra_content": call.extra_content} if call.extra_content else {}
     return {"id": call.id, "type": "function", "function": function, **signature}

@@ -1,6 +1,7 @@
 """An OpenAI-compatible server on loopback, whose replies a test writes."""
 
 import json
+import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -170,6 +171,9 @@ def _refusal_of(path, body):
     ]
     if [name for name, _ in calls] != answers or len(set(answers)) < len(answers) or not all(answers):
         return error(400, "each call needs an id of its own and an answer, in order")
+    names = [each["function"]["name"] for said in history for each in said.get("tool_calls", [])]
+    if not all(re.fullmatch(r"[\w-]+", name) for name in names):
+        return error(400, "the name of a call in the history does not match the pattern")
     with suppress(ValueError):
         if all(isinstance(json.loads(arguments), dict) for _, arguments in calls):
             return None

@@ -114,7 +114,7 @@ def test_odd_calls_are_each_answered(rig):
     calls = [
         call("get_gpu_specs", ""),
         call("get_gpu_specs", None),
-        call("run_shell"),
+        call("submit_kernel<|channel|>commentary"),
         call(None),
         call("submit_kernel", '{"code": "correct"}'),
         call("submit_kernel", '{"kernel_code": 3}'),
@@ -176,6 +176,9 @@ OVERFLOWS = [
     error(400, "request exceeds the available context size", type="exceed_context_size_error"),
     error(500, "try increasing it", type="exceed_context_size_error"),
     error(400, "Too long.", code="context_length_exceeded"),
+    error(400, "max_tokens must be at least 1, got -904."),
+    error(400, "Input length (5000 tokens) exceeds the maximum allowed length (4090 tokens)."),
+    error(400, "The input token count (5000) exceeds the maximum number of tokens allowed (4096)."),
 ]
 
 
