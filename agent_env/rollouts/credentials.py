@@ -13,6 +13,8 @@ HIDDEN = "[hidden]"
 # The SDK insists on a key, and local servers accept any.
 DUMMY_KEY = "EMPTY"
 SECRET_FIELD = re.compile(r"(api|access|auth)[-_]?(key|token)|secret|password|authorization|credential", re.IGNORECASE)
+# Also `eos_token` and `cache_key`, so these count only with a long value.
+DOUBTFUL_FIELD = re.compile(r"(key|token)s?$", re.IGNORECASE)
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # Text of this length occurs nowhere by chance.
 UNMISTAKABLE_CHARS = 16
@@ -32,9 +34,10 @@ class Credentials:
         self._secrets = {
             self.api_key,
             *(value.rpartition(" ")[2] for value in self.headers.values()),
+            *(word for value in self.headers.values() for word in _long_words(value, "[ ;,=]")),
             *(unquote(part or "") for part in (url.username, url.password)),
             *(value for _, value in parse_qsl(url.query)),
-            *(part for part in url.path.split("/") if len(part) >= UNMISTAKABLE_CHARS),
+            *_long_words(url.path, "/"),
         }
         self.storable_extra_body = self._take_secrets_from(extra_body)
         spellings = {spelling for secret in self._secrets if secret for spelling in (secret, quote(secret, safe=""))}
@@ -54,10 +57,19 @@ class Credentials:
             return {key: self._take_secrets_from(inner, key) for key, inner in value.items()}
         if isinstance(value, list):
             return [self._take_secrets_from(inner, field) for inner in value]
-        if isinstance(value, str) and SECRET_FIELD.search(field):
+        if isinstance(value, str) and self._is_secret(field, value):
             self._secrets.add(value)
             return HIDDEN
         return value
+
+    def _is_secret(self, field: str, value: str) -> bool:
+        if SECRET_FIELD.search(field) or (len(value) >= UNMISTAKABLE_CHARS and DOUBTFUL_FIELD.search(field)):
+            return True
+        return any(secret in value for secret in self._secrets if len(secret) >= UNMISTAKABLE_CHARS)
+
+
+def _long_words(text: str, separator: str) -> list[str]:
+    return [word for word in re.split(separator, text) if len(word) >= UNMISTAKABLE_CHARS]
 
 
 def _fit_for_a_header(what: str, value: str) -> str:

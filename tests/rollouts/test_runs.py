@@ -151,6 +151,15 @@ def test_no_key_is_stored_or_shown(rig, caplog, monkeypatch):
     assert rig.run(DONE, samples=3, extra_body={"upstream": {"api_key": "rotated"}}).measured == 3
 
 
+def test_keys_under_other_names_are_hidden_and_settings_are_not(rig):
+    keys = [f"{place}-0123456789abcdef" for place in ("own", "hub", "search", "cookie")]
+    body = {"user": f"Bearer {keys[0]}", "hf_token": keys[1], "authentication": {"key": keys[2]}, "eos_token": "</s>"}
+    options = {"api_key": keys[0], "extra_body": body, "headers": {"Cookie": f"session={keys[3]}; theme=dark"}}
+    episode = rig.play(error(500, " ".join(keys)), retries=0, **options)
+    config = (rig.out / "run.json").read_text()
+    assert "0123456789abcdef" not in config + episode.detail and "</s>" in config
+
+
 def test_a_password_in_the_url_is_not_shown(rig):
     with pytest.raises(InputError) as refusal:
         rig.run(error(401, "hunter2 is wrong"), base_url=rig.model.url.replace("//", "//me:hunter2@"))
