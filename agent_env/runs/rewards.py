@@ -3,6 +3,7 @@
 import math
 import pkgutil
 from collections.abc import Callable
+from numbers import Real
 
 from agent_env.errors import InputError
 from agent_env.records import Verdict
@@ -41,8 +42,9 @@ def find_formula(formula: str | Formula) -> Formula:
         raise InputError(f"no reward is named {formula!r}. Use {', '.join(FORMULAS)} or module:function.")
     try:
         found: Formula = pkgutil.resolve_name(formula)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"can't load the reward {formula}: {error}. Is its folder on PYTHONPATH?") from error
+    except Exception as error:  # the user's own module
+        hint = ". Is its folder on PYTHONPATH?" * isinstance(error, ModuleNotFoundError)
+        raise InputError(f"can't load the reward {formula}: {type(error).__name__}: {error}{hint}") from error
     if not callable(found):
         raise InputError(f"the reward {formula} is not a function")
     return found
@@ -59,7 +61,7 @@ def submission_reward(submission: StoredSubmission, formula: Formula = default) 
         raise InputError(f"the reward formula failed on a verdict that is {verdict.status}: {error!r}") from error
     if reward is None:
         return None
-    if not isinstance(reward, int | float) or not math.isfinite(reward):
+    if not isinstance(reward, Real | float) or not math.isfinite(reward):
         raise InputError(f"a reward must be a finite number or None, and the formula gave {reward!r}")
     return float(reward)
 

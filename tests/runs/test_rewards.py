@@ -1,3 +1,4 @@
+import numpy
 import pytest
 
 from agent_env import InputError
@@ -35,3 +36,14 @@ def test_best_last_and_none():
 def test_a_wrong_formula_is_an_input_error(formula):
     with pytest.raises(InputError, match="reward"):
         earned(formula, verdict())
+
+
+def test_a_module_that_fails_to_load_is_named(tmp_path, monkeypatch):
+    (tmp_path / "half_written.py").write_text("def pay(:")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(InputError, match="half_written:pay: SyntaxError"):
+        find_formula("half_written:pay")
+
+
+def test_a_formula_may_give_one_of_numpys_numbers():
+    assert earned(lambda _: numpy.float32(0.5), verdict()) == 0.5
