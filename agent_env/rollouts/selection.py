@@ -12,9 +12,7 @@ from agent_env.tasks.catalog import list_tasks, load_task
 def select_tasks(folder: Path | None, ids: Sequence[str], domains: Sequence[str]) -> list[Task]:
     """The folder's tasks or the built-in ones, less those that a filter leaves out."""
     tasks = [load_task(name) for name in ids] if ids and not folder else _having("id", ids, list_tasks(folder))
-    for field, wanted in {"domain": domains}.items():
-        tasks = _having(field, wanted, tasks)
-    return tasks
+    return _having("domain", domains, tasks)
 
 
 def _having(field: str, wanted: Sequence[str], tasks: list[Task]) -> list[Task]:

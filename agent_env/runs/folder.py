@@ -14,7 +14,7 @@ import filelock
 
 from agent_env.errors import InputError, SetupError
 from agent_env.records import Task
-from agent_env.runs.records import Manifest, Outcome, StoredEpisode
+from agent_env.runs.records import Manifest, StoredEpisode
 from agent_env.version import VERSION
 
 MANIFEST, DATABASE, LOCK = "run.json", "run.sqlite", ".lock"
@@ -46,17 +46,13 @@ class Run:
         last = ("", "")
         query = "SELECT group_id, id, record FROM episodes WHERE (group_id, id) > (?, ?) ORDER BY group_id, id LIMIT ?"
         while rows := self._execute(query, *last, PAGE):
-            for *_, record in rows:
-                yield StoredEpisode.model_validate(json.loads(record))
+            for _, episode_id, record in rows:
+                yield self._episode_in(record, episode_id)
             last = rows[-1][:2]
 
     def episode(self, episode_id: str) -> StoredEpisode | None:
         rows = self._execute("SELECT record FROM episodes WHERE id = ?", episode_id)
-        return StoredEpisode.model_validate(json.loads(rows[0][0])) if rows else None
-
-    def outcome_of(self, episode_id: str) -> Outcome | None:
-        rows = self._execute("SELECT outcome FROM episodes WHERE id = ?", episode_id)
-        return rows[0][0] if rows else None
+        return self._episode_in(rows[0][0], episode_id) if rows else None
 
     def task_of(self, episode: StoredEpisode) -> Task | None:
         rows = self._execute(
@@ -76,6 +72,14 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _episode_in(self, record: str, episode_id: str) -> StoredEpisode:
+        try:
+            return StoredEpisode.model_validate(json.loads(record))
+        except ValueError as error:
+            raise InputError(
+                f"the episode {episode_id!r} in {self.folder} is damaged, or was written by a later agent-env"
+            ) from error
 
     def _execute(self, statement: str, *values: object) -> list[Any]:
         with self._lock, self._errors():
@@ -137,7 +141,9 @@ class RunWriter(Run):
         created = datetime.now(UTC).isoformat(timespec="seconds")
         manifest = Manifest(kind=kind, created=created, version=VERSION, config=config)
         draft = self.folder / f"{MANIFEST}.draft"
-        draft.write_text(json.dumps(manifest.model_dump(), indent=2) + "\n", encoding="utf-8")
+        with draft.open("w", encoding="utf-8") as file:
+            print(json.dumps(manifest.model_dump(), indent=2), file=file, flush=True)
+            os.fsync(file.fileno())
         draft.replace(self.folder / MANIFEST)
 
 

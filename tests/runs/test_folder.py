@@ -25,7 +25,7 @@ def test_a_redone_episode_replaces_the_first(tmp_path):
     for outcome in ("unmeasured", "measured"):
         with RunWriter(tmp_path, "rollout", CONFIG) as run:
             run.put(episode("e", outcome=outcome))
-            assert (len(run), run.outcome_of("e"), run.outcome_of("other")) == (1, outcome, None)
+            assert (len(run), run.episode("e").outcome, run.episode("other")) == (1, outcome, None)
 
 
 def test_a_second_writer_is_refused_and_a_reader_is_not(tmp_path):
@@ -62,3 +62,10 @@ def test_a_later_format_and_a_damaged_database_are_named(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(InputError, match="format 2"):
         Run(tmp_path)
+
+
+def test_a_damaged_episode_is_named(tmp_path):
+    with RunWriter(tmp_path, "rollout", CONFIG) as run:
+        run.put(episode("e").model_copy(update={"outcome": "mislaid"}))
+        with pytest.raises(InputError, match=r"the episode 'e' in .* is damaged"):
+            list(run.episodes())
