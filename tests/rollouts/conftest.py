@@ -1,3 +1,5 @@
+import ssl
+
 import pytest
 
 from agent_env import KernelEnv
@@ -50,6 +52,8 @@ class Rig:
 def rig(tmp_path, monkeypatch):
     monkeypatch.setattr(client, "FIRST_PAUSE_S", 0.001)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    # Reading the certificates is a third of a test's time, and the scripted model speaks plain HTTP.
+    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_, **__: None)
     scorer = NamedScorer()
     with ScriptedModel(None) as model, scorer.installed():
         yield Rig(model, scorer, tmp_path / "run")

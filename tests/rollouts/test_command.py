@@ -1,6 +1,7 @@
-"""`agent-env rollout`, in processes of its own."""
+"""`agent-env rollout`, in a process of its own where a signal is sent."""
 
 import json
+import logging
 import os
 import pty
 import random
@@ -12,19 +13,25 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from agent_env.cli import main
 from agent_env.runs.folder import Run
 from tests.kernels import ROOT
 from tests.rigs.processes import wait_until
 from tests.rigs.scripted_model import HANG, ScriptedModel, by_turn, chat, error, in_order
+from tests.rollouts.named_scorer import NamedScorer
 from tests.rollouts.replies import DONE, PAID, RIGHT, SPECS, WRONG
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
 
+def arguments(model, out, *options):
+    usual = ["rollout", "--device", "cpu", "--task", "edge_dot", "--base-url", model.url, "--model", "scripted"]
+    return [str(each) for each in (*usual, "--out", out, *options)]
+
+
 @contextmanager
 def started(model, out, *options, **popen):
-    command = [sys.executable, "-m", "tests.rollouts.named_scorer", "rollout", "--device", "cpu", "--task", "edge_dot"]
-    command += ["--base-url", model.url, "--model", "scripted", "--out", out, *options]
+    command = [sys.executable, "-m", "tests.rollouts.named_scorer", *arguments(model, out, *options)]
     with subprocess.Popen(command, cwd=ROOT, **PIPES | popen) as process:
         try:
             yield process
@@ -32,9 +39,19 @@ def started(model, out, *options, **popen):
             process.kill()
 
 
-def run(model, out, *options):
-    with started(model, out, *options) as process:
-        return (*process.communicate(), process.returncode)
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def command(*given):
+        monkeypatch.setattr(sys, "argv", ["agent-env", *arguments(*given)])
+        with NamedScorer().installed(), pytest.raises(SystemExit) as ended:
+            main()
+        return (*capsys.readouterr(), ended.value.code)
+
+    log = logging.getLogger("agent_env")
+    level = log.level
+    monkeypatch.setattr(log, "handlers", [])
+    yield command
+    log.setLevel(level)
 
 
 def stored(out):
@@ -44,7 +61,7 @@ def stored(out):
         return list(folder.episodes())
 
 
-def test_options_reach_the_server_and_json_is_one_document(tmp_path):
+def test_options_reach_the_server_and_json_is_one_document(run, tmp_path):
     (template := tmp_path / "task.j2").write_bytes(b"\xef\xbb\xbfFaster:\r\n{{ source }}\r\n")
     options = ["--samples", "3", "--submissions", "2", "--task-template", template, "--json", "--api-key", "k"]
     options += ["--header", "X-Team: kernels", "--extra-body", '{"top_k": 5}', "--max-tokens", "70"]
@@ -58,14 +75,14 @@ def test_options_reach_the_server_and_json_is_one_document(tmp_path):
     assert sent.body["messages"][1]["content"].startswith("Faster:\n")
 
 
-def test_unmeasured_episodes_and_calls_in_text_are_loud(tmp_path):
+def test_unmeasured_episodes_and_calls_in_text_are_loud(run, tmp_path):
     with ScriptedModel(in_order(chat(content='<tool_call>{"name": "get_gpu_specs"}</tool_call>'))) as model:
         output, notices, code = run(model, tmp_path, "--samples", "2")
     assert code == 3 and notices.count("Is its tool parser on?") == 1
     assert "Unmeasured    2" in output and "Mean reward   none" in output and "WARNING       2 tool calls" in output
 
 
-def test_a_wrong_key_is_one_line(tmp_path):
+def test_a_wrong_key_is_one_line(run, tmp_path):
     with ScriptedModel(in_order(error(401, "No."))) as model:
         output, notices, code = run(model, tmp_path, "--samples", "99")
     _, line = notices.splitlines()
@@ -92,7 +109,7 @@ def test_a_terminal_shows_live_counts_and_ctrl_c_keeps_what_had_ended(tmp_path):
 
 
 @pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.full)])
-def test_killed_at_random_and_resumed_each_episode_is_there_once(tmp_path, kills):
+def test_killed_at_random_and_resumed_each_episode_is_there_once(run, tmp_path, kills):
     samples, chance, seen = 60 * kills, random.Random(kills), {}
     options = ["--samples", str(samples), "--concurrency", "8", "--json"]
     turns, allowed = by_turn(SPECS, WRONG, RIGHT, DONE), 0
