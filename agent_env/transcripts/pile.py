@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -104,13 +104,18 @@ def _in_run(folder: Path, source: str) -> Iterator[Entry]:
 
 def _in_rows(path: Path, requests: batch.Requests) -> Iterator[Found]:
     empty = True
-    for (are_messages, _), rows in groupby(read_rows(path), lambda row: (exchange.is_message(row.value), row.array)):
-        empty = False
+    pairs = pairwise(chain([Row(0)], read_rows(path)))
+    for (are_messages, _), group in groupby(pairs, lambda pair: _kind_of(*pair)):
+        empty, rows = False, (row for _, row in group)
         for row in _conversations(rows) if are_messages else rows:
             for value in exchange.rows_inside(row.value):
                 yield row.line, _guarded(partial(_in_row, row._replace(value=value), path, requests))
     if empty:
         yield None, [_unreadable("it is empty")]
+
+
+def _kind_of(previous: Row, row: Row) -> tuple[bool, int | None]:
+    return exchange.is_message(row.value, previous.value), row.array
 
 
 def _conversations(rows: Iterable[Row]) -> Iterator[Row]:

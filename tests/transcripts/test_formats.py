@@ -228,3 +228,20 @@ def test_tools_and_bad_arguments_are_stored_as_a_rollout_stores_them(tmp_path):
     assert transcript.tools[0]["function"]["parameters"] == {"type": "object"}
     assert transcript.messages[0]["tool_calls"][0]["function"]["arguments"] == "{}"
     assert transcript.turns[0].malformed_calls == ('{"kernel',)
+
+
+SHAPES = {
+    "a stored conversation": samples.RESPONSE | {"input": PROMPT, "conversation": {"id": "conv_1"}},
+    "a stored prompt": samples.RESPONSE | {"instructions": [USER], "prompt": {"id": "pmpt_1"}},
+    "thinking beside calls": {"messages": [USER, reply(call(), content=samples.BLOCKS[:1])]},
+    "an mcp connector": {"messages": [USER, reply(content=[samples.BLOCKS[1] | {"type": "mcp_tool_use"}])]},
+    "a response in a list": [USER, samples.ANTHROPIC_RESPONSE],
+    "an implicit prompt": {"prompt": PROMPT, "chosen": [USER, reply(call())], "messages": [USER, reply(call())]},
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_call_is_found_once_and_with_its_prompt(tmp_path, name):
+    assert [(each.matched_by, each.code, each.submissions) for each in preview(tmp_path, SHAPES[name])] == [
+        ("reference", "submission", 1)
+    ]

@@ -5,11 +5,13 @@ from typing import Any
 
 from agent_env.transcripts.formats.conversation import Call, Conversation, text_of
 
-OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+CALLS = ("tool_use", "mcp_tool_use")
+OWN_BLOCKS = (*CALLS, "tool_result", "thinking", "redacted_thinking")
 
 
 def is_message(message: Mapping[str, Any]) -> bool:
-    if not isinstance(message.get("content"), list):
+    """Gateways put blocks of thinking beside `tool_calls`, in what is then a message of Chat Completions."""
+    if not isinstance(message.get("content"), list) or message.get("tool_calls"):
         return False
     return "stop_reason" in message or any(block.get("type") in OWN_BLOCKS for block in _blocks(message))
 
@@ -19,7 +21,7 @@ def add_message(conversation: Conversation, message: Mapping[str, Any]) -> None:
     blocks, text = _blocks(message), text_of(message["content"])
     if message.get("role") == "assistant":
         thinking = text_of([block.get("thinking") for block in blocks])
-        uses = [block for block in blocks if block.get("type") == "tool_use"]
+        uses = [block for block in blocks if block.get("type") in CALLS]
         conversation.reply(text, thinking, [Call(use.get("name"), use.get("input"), use.get("id")) for use in uses])
         conversation.stopped(message.get("stop_reason"), message.get("usage"))
         return

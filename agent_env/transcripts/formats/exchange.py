@@ -20,11 +20,13 @@ WRAPPERS = ("transcripts", "episodes", "rollouts", "samples", "data")
 METADATA = ("metadata", "extra_info", "info")
 
 
-def is_message(value: Any) -> bool:
-    """One message of a longer conversation, and not a whole response."""
-    return isinstance(value, Mapping) and (
-        ("role" in value and "stop_reason" not in value) or {"from", "value"} <= set(value) or _is_item(value)
-    )
+def is_message(value: Any, previous: Any) -> bool:
+    """One message of a longer conversation. A whole response of Anthropic's is one only if it answers the row before."""
+    if not isinstance(value, Mapping):
+        return False
+    if "stop_reason" in value:
+        return "role" in value and isinstance(previous, Mapping) and previous.get("role") == "user"
+    return "role" in value or {"from", "value"} <= set(value) or _is_item(value)
 
 
 def rows_inside(value: Any) -> list[Any]:
@@ -53,14 +55,25 @@ def read_document(document: Any) -> Iterator[Transcript]:
     if not replies and not any(request.get(key) for key in PROMPTS):
         raise Unreadable(f"it is in no known format. Its keys are: {', '.join(document)[:200]}")
     for reply in replies or [None]:
-        yield _prompt(request, reply).model_copy(update=_labels(document, request))
+        yield _prompt({} if _pair_holds_its_prompt(document) else request, reply).model_copy(
+            update=_labels(document, request)
+        )
+
+
+def _pair_holds_its_prompt(document: Document) -> bool:
+    """TRL's implicit prompt. Such rows often repeat it, or the whole chosen side, in other columns."""
+    first = document["chosen"][:1] if isinstance(document.get("chosen"), list) else []
+    return any(isinstance(each, Mapping) and each.get("role") in ("system", "user") for each in first)
 
 
 def _prompt(request: Document, reply: Reply | None = None) -> Transcript:
     conversation = Conversation("chat")
-    if system := text_of(request.get("system") or request.get("instructions")):
+    if isinstance(request.get("instructions"), list):
+        _add_messages(conversation, request["instructions"], "instructions")
+    elif system := text_of(request.get("system") or request.get("instructions")):
         conversation.say("system", system)
-    key = next((key for key in PROMPTS if request.get(key)), "")
+    # In the Responses API, `conversation` and `prompt` are objects that only name something on the server.
+    key = next((key for key in PROMPTS if request.get(key) and not _is_a_pointer(request[key])), "")
     if isinstance(text := request.get(key), str) and key in ("prompt", "input"):
         conversation.say("user", text)
     elif key:
@@ -110,6 +123,10 @@ def _add_messages(conversation: Conversation, messages: Any, what: str) -> None:
         return
     for message in messages:
         (anthropic if anthropic.is_message(message) else chat).add_message(conversation, message)
+
+
+def _is_a_pointer(value: Any) -> bool:
+    return isinstance(value, Mapping) and "id" in value
 
 
 def _is_item(value: Document) -> bool:
