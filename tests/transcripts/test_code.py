@@ -5,6 +5,7 @@ import pytest
 
 from agent_env.transcripts.code import find_code
 from agent_env.transcripts.formats.exchange import read_document
+from agent_env.transcripts.formats.plain import read_text
 from tests.transcripts import samples
 from tests.transcripts.samples import CODE, USER, block, call, reply, saying, submitting
 
@@ -112,3 +113,13 @@ def test_a_repair_keeps_the_original():
     (submission,) = found(submitting(samples.squeezed(CODE))).submissions
     assert (submission.repair, submission.original_code) == ("unique", samples.squeezed(CODE))
     assert samples.syntax_of(submission.kernel_code) == samples.syntax_of(CODE)
+
+
+@pytest.mark.parametrize("cut", ["So I\n{}\nreturn x\n```", "```cpp\nint a\n{}\nand so on."])
+def test_a_block_with_no_language_is_found_after_a_cut(cut):
+    assert codes(saying(f"{block(CODE)}\n{cut.format(MARKS[0])}\nNow:\n```\n{LATER}```\nDone.")) == [(LATER, True)]
+
+
+def test_the_last_draft_of_a_log_may_be_in_reasoning_that_follows_an_answer():
+    (draft,) = find_code(read_text(f"assistant\n{block(CODE)}\nreasoning\n{block(LATER)}")).submissions
+    assert draft.kernel_code == LATER

@@ -37,7 +37,9 @@ def read_text(text: str) -> Transcript:
     for heading, end in zip(headings, ends[1:], strict=True):
         body = text[heading.end() : end].strip().removesuffix("<|im_end|>")
         kind = heading["role"] or heading["kind"] or heading["chatml"]
-        if kind != "call" and (reply.calls or kind not in ("reasoning", "assistant")):
+        # A message's reasoning counts as older than its text, so reasoning that follows text starts the next one.
+        goes_on = kind == "assistant" or (kind == "reasoning" and not any(reply.text))
+        if kind != "call" and (reply.calls or not goes_on):
             reply.end()
         if kind == "call":
             arguments, after = _arguments(body.removeprefix(f"call{heading['tool']}").lstrip())
