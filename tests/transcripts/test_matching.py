@@ -163,3 +163,26 @@ def test_a_wrong_map_is_refused(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=cause):
         preview_rescore(REAL, task_map=tmp_path / name)
+
+
+def solving(arguments):
+    return f"class ModelNew(Module):\n    def forward(self, {arguments}):\n        return own({arguments})\n"
+
+
+def test_a_worked_example_is_not_the_task(tmp_path):
+    product = kernels.task("return A @ B", arguments="A, B").source
+    worked, tasks = f"{block(EXAMPLE)}\n{block(solving('a, b'))}\n", [named("product", product)]
+    assert match(tmp_path, prompted(worked + block(product), solving("a, b")), tasks=tasks) == ("product", "reference")
+    assert match(tmp_path, prompted(f"{worked}Now a dot product for each edge.")) == ("edge_dot", "signature")
+    turns = prompted(block(EXAMPLE), solving("a, b"))["messages"] + prompted(samples.PROMPT)["messages"]
+    assert match(tmp_path, {"messages": turns}) == ("edge_dot", "reference")
+
+
+def test_a_task_may_be_followed_by_an_earlier_attempt(tmp_path):
+    row = prompted(f"{samples.PROMPT}\nImprove:\n{block(CODE)}", solving("a, b, c, d"))
+    assert match(tmp_path, row) == ("edge_dot", "reference")
+
+
+def test_submissions_for_different_references_are_not_scored_against_one(tmp_path):
+    first = [{"role": "user", "content": block(EXAMPLE)}, *submitting(solving("a, b"))["messages"]]
+    assert match(tmp_path, {"messages": [*first, samples.USER, samples.CHAT_REPLY]}) == (None, "ambiguous")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import takewhile
 
 from agent_env.errors import InputError
 from agent_env.records import Task
@@ -43,12 +42,15 @@ class Matcher:
             return Match(self._named[self._map[key]], "map", key)
         if transcript.task:
             return _as_stated(self._own.get(transcript.task.id, transcript.task), transcript, "")
-        signature = signature_of(submissions[-1].kernel_code, "ModelNew") if submissions else None
-        opening = takewhile(lambda message: message["role"] != "assistant", transcript.messages)
-        reference = reference_in((text for message in opening for text in texts_of(message)), signature)
+        signatures = [signature_of(each.kernel_code, "ModelNew") for each in submissions] or [None]
+        ends = [each.message for each in submissions] or [None]
+        asked = [reference_in(transcript.messages[:end], own) for end, own in zip(ends, signatures, strict=True)]
+        signature, reference = signatures[-1], next(filter(None, reversed(asked)), None)
         if task := self._named.get(transcript.task_id or "") or self._named_by_request(transcript):
             differs = reference and reference.fingerprint and reference.fingerprint != self._fingerprints[task.id]
             return _as_stated(task, transcript, "the reference in its prompt differs" if differs else "")
+        if len({each.fingerprint for each in asked if each and each.fingerprint}) > 1:
+            return Match(None, "ambiguous", "its submissions answer different references")
         if reference and reference.fingerprint:
             return self._by_reference(reference, reference.fingerprint)
         if transcript.task_id:

@@ -3,12 +3,15 @@
 import ast
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from agent_env.transcripts.code import DEFINES_MODEL, texts_of
 from agent_env.transcripts.fences import fenced_blocks, has_truncation_mark
 from agent_env.transcripts.matching.signature import Signature, signature_of
+from agent_env.transcripts.records import Message
 from agent_env.transcripts.repair.search import restore_indentation
 from agent_env.transcripts.syntax import parse, tree_of
 
@@ -24,13 +27,30 @@ class Reference(NamedTuple):
     signature: Signature | None
     fingerprint: str | None
     """None unless it is a whole task file."""
+    solved: bool
+    """A `ModelNew` follows it, as one follows an example. That may also be a template, or an earlier attempt."""
 
 
-def reference_in(prompts: Iterable[str], wanted: Signature | None) -> Reference | None:
-    """A prompt may hold examples too. The task is the last that has the submission's arguments, or else the last."""
-    found = [reference for text in prompts if "class Model" in text for reference in _references(text)]
-    alike = [each for each in found if wanted and each.signature and each.signature.forward == wanted.forward]
-    return (alike or found)[-1] if found else None
+def reference_in(messages: Sequence[Message], wanted: Signature | None) -> Reference | None:
+    """The one that the model was last asked about. Earlier turns may be worked examples."""
+    for is_prompt, turn in groupby(reversed(messages), lambda message: message["role"] in ("system", "user")):
+        texts = [text for message in turn for text in texts_of(message)] if is_prompt else []
+        found = [each for text in reversed(texts) if "class Model" in text for each in _references(text)]
+        if found := [each for each in found if not _is_an_example(each, wanted)]:
+            return max(reversed(found), key=lambda each: _signs_of_the_task(each, wanted, last=each is found[-1]))
+    return None
+
+
+def _is_an_example(reference: Reference, wanted: Signature | None) -> bool:
+    if not (reference.solved and reference.signature and wanted and wanted.forward):
+        return False
+    return len(reference.signature.forward) != len(wanted.forward)
+
+
+def _signs_of_the_task(reference: Reference, wanted: Signature | None, last: bool) -> tuple[int, bool, bool]:
+    """No sign is sure alone: models copy an example's argument names, and examples come before or after the task."""
+    alike = bool(wanted and reference.signature and reference.signature.forward == wanted.forward)
+    return (not reference.solved) + alike + last, not reference.solved, alike
 
 
 def fingerprint_of(tree: ast.Module) -> str | None:
@@ -46,11 +66,15 @@ def fingerprint_of(tree: ast.Module) -> str | None:
 @lru_cache(maxsize=512)
 def _references(text: str) -> tuple[Reference, ...]:
     blocks = [block for block in fenced_blocks(text) if DEFINES_REFERENCE.search(block.code)]
-    found = [(text.rfind(block.code), block.code, block.whole) for block in blocks[-MAX_REFERENCES:]]
+    found = [(block.start, block.code, block.whole) for block in blocks[-MAX_REFERENCES:]]
     for start, code in _unfenced(text):
         if not any(at <= start < at + len(fenced) for at, fenced, _ in found):
             found.append((start, code, not has_truncation_mark(code)))
-    return tuple(_reference(code, whole) for _, code, whole in sorted(found))
+    spans = pairwise([*sorted(start for start, *_ in found), len(text)])
+    return tuple(
+        _reference(code, whole, solved=bool(DEFINES_MODEL.search(text, *span)))
+        for (_, code, whole), span in zip(sorted(found), spans, strict=True)
+    )
 
 
 def _unfenced(text: str) -> Iterator[tuple[int, str]]:
@@ -78,11 +102,11 @@ def _without_prose(text: str) -> str:
     return text
 
 
-def _reference(code: str, whole: bool) -> Reference:
+def _reference(code: str, whole: bool, solved: bool) -> Reference:
     source, repair = restore_indentation(code)
     tree = tree_of(source) if whole and repair != "ambiguous" else None
     is_task = tree and {getattr(node, "name", None) for node in tree.body} >= WHOLE
-    return Reference(source, signature_of(source, "Model"), fingerprint_of(tree) if tree and is_task else None)
+    return Reference(source, signature_of(source, "Model"), fingerprint_of(tree) if tree and is_task else None, solved)
 
 
 def _is_docstring(node: ast.AST) -> bool:
