@@ -186,3 +186,12 @@ def test_a_task_may_be_followed_by_an_earlier_attempt(tmp_path):
 def test_submissions_for_different_references_are_not_scored_against_one(tmp_path):
     first = [{"role": "user", "content": block(EXAMPLE)}, *submitting(solving("a, b"))["messages"]]
     assert match(tmp_path, {"messages": [*first, samples.USER, samples.CHAT_REPLY]}) == (None, "ambiguous")
+
+
+def test_a_known_signature_with_other_sizes_is_another_task(tmp_path):
+    (other,) = preview(tmp_path, saying(f"num_edges = 8192 and feat_dim = 64.\n{block(CODE)}"))
+    assert (other.skipped, other.evidence) == (
+        "unmatched",
+        "it is like edge_dot, but states feat_dim=64, num_edges=8192",
+    )
+    assert match(tmp_path, saying(f"What if feat_dim = 64?\n{block(CODE)}")) == ("edge_dot", "signature")

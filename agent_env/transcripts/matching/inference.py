@@ -144,6 +144,8 @@ def _could_be(written: Signature | None, own: Signature | None) -> bool:
 
 
 def _choose_size(family: Family, text: Text, by: MatchedBy, evidence: str) -> Match:
+    if others := _other_sizes(family, text):
+        return Match(None, "unmatched", f"it is like {family.members[0][0].id}, but states {', '.join(others[:SHOWN])}")
     if len(family.members) == 1 or family.is_one_task:
         return Match(family.members[0][0], by, evidence)
     shared = frozenset.intersection(*(traits.sizes for _, traits in family.members))
@@ -164,6 +166,14 @@ def _choose_size(family: Family, text: Text, by: MatchedBy, evidence: str) -> Ma
         return _ambiguous("it doesn't tell the sizes apart", [task for task, *_ in fitting or stated])
     task, found = winners[0]
     return Match(task, by, f"{evidence}; {', '.join(sorted(found, key=lambda size: (-len(size), size))[:SHOWN])}")
+
+
+def _other_sizes(family: Family, text: Text) -> list[str]:
+    """The same model with other sizes is another task. One other size may be a mere "what if"."""
+    own = {size for _, traits in family.members for size in traits.sizes if "=" in size}
+    names = {size.partition("=")[0] for size in own}
+    stated = sorted(size for size in text.sizes if size.partition("=")[0] in names) if len(names) > 1 else []
+    return stated if own.isdisjoint(stated) and len({size.partition("=")[0] for size in stated}) > 1 else []
 
 
 def _first_tasks(candidates: Iterable[Candidate]) -> list[Task]:
