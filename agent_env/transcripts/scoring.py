@@ -1,8 +1,10 @@
 """Scores prepared episodes, many at once, into a run folder."""
 
+import hashlib
+import json
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 from agent_env.env import KernelEnv, capacity_of
@@ -27,7 +29,7 @@ class RunScorer:
         capacity = capacity_of(self._env)
         threads, queue = ThreadPoolExecutor(capacity), deque[Future[Prepared]]()
         try:
-            for prepared in pile:
+            for prepared in self._without_doubles(pile) if len(self._run) else pile:
                 queue.append(threads.submit(self._finish, prepared))
                 while queue and (len(queue) >= capacity + QUEUED or queue[0].done()):
                     yield queue.popleft().result()
@@ -36,6 +38,18 @@ class RunScorer:
         finally:
             self._stopped.set()
             threads.shutdown(wait=False, cancel_futures=True)
+
+    def _without_doubles(self, pile: Iterable[Prepared]) -> Iterator[Prepared]:
+        """Renaming a file or deleting a row changes ids, so a transcript would stay under its old id too."""
+        ids, places = set[str](), dict[bytes, str]()
+        for prepared in pile:
+            ids.add(prepared.episode.id)
+            places[_digest(prepared.episode)] = prepared.episode.id
+            yield prepared
+        for old in self._run.episodes():
+            if old.id not in ids and old.messages and (place := places.get(_digest(old))):
+                emptied = {"messages": (), "turns": (), "submissions": (), "outcome": "skipped"}
+                self._run.put(old.model_copy(update=emptied | {"stop_reason": "moved", "detail": f"it is now {place}"}))
 
     def _finish(self, prepared: Prepared) -> Prepared:
         episode, task = prepared.episode, prepared.task
@@ -68,6 +82,10 @@ class RunScorer:
                     "`agent-env doctor` may say why. The same command resumes the run."
                 )
         return verdict
+
+
+def _digest(episode: StoredEpisode) -> bytes:
+    return hashlib.sha256(json.dumps(episode.messages).encode()).digest()
 
 
 def _measured_before(stored: StoredEpisode | None, task: Task) -> dict[str, Verdict]:

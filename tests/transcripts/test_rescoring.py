@@ -127,6 +127,19 @@ def test_resuming_scores_only_what_is_unmeasured_new_or_edited(rescored, scorer)
     assert sorted(scorer.scored) == ["correct 3b", "correct 4", "not_run"]
 
 
+def test_resuming_doubles_no_transcript_that_moved_and_keeps_one_that_is_gone(rescored, tmp_path):
+    logs = tmp_path / "logs"
+    first, second = (write_rows(logs / f"{name}.jsonl", earning(f"correct {name}")) for name in "ab")
+    rescored(paths=logs)
+    first.rename(logs / "c.jsonl")
+    second.unlink()
+    assert [(each.id, each.stop_reason, len(each.submissions)) for each in rescored(paths=logs)] == [
+        ("a.jsonl#1", "moved", 0),
+        ("b.jsonl#1", "finished", 1),
+        ("c.jsonl#1", "finished", 1),
+    ]
+
+
 def test_a_map_can_be_added_to_and_the_run_resumed(rescored, scorer, tmp_path):
     (ties := tmp_path / "map.json").write_text('{"a": "edge_dot"}')
     rescored(submitting("correct a", id="a"), submitting("correct b", id="b"), task_map=ties)
