@@ -81,7 +81,7 @@ def _episode_row(source: Source, options: Options) -> EpisodeRow:
         tools=tools_text(source.tools),
         turns=list(_turns(source)),
         submissions=[
-            SubmissionCell(**source.result(number), message=submission.message)
+            SubmissionCell(**source.result(number), message=submission.message, original_code=submission.original_code)
             for number, submission in enumerate(episode.submissions)
         ],
     )

@@ -67,6 +67,7 @@ class SubmissionRow(Result, Origin, Row):
 
 class SubmissionCell(Result):
     message: int | None
+    original_code: str | None
 
 
 class TurnCell(Record):

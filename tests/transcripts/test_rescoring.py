@@ -163,7 +163,7 @@ def test_a_broken_machine_stops_the_run(rescored, scorer):
 
 def gist(episodes):
     return [
-        (each.task_sha256, each.matched_by, each.stop_reason, s.message, s.kernel_code, s.draft, s.repair)
+        (each.task_sha256, each.matched_by, each.stop_reason, s.model_dump(exclude={"verdict", "call_id"}))
         for each in episodes
         for s in each.submissions
     ]
