@@ -7,14 +7,13 @@ from itertools import takewhile
 from typing import Any
 
 from agent_env.env import DEFAULT_SUBMISSIONS
-from agent_env.exports.messages import SUBMIT, arguments_of, calls_alone, renumbered, tool_call
+from agent_env.exports.messages import CUT_MARK, SUBMIT, calls_alone, code_in, renumbered, tool_call
 from agent_env.exports.rows import Message
 from agent_env.exports.sources import OUR_TOOLS, Source
 from agent_env.records import Baseline, Device, EpisodeRules, Limits, Task
 from agent_env.runs.records import StoredSubmission
+from agent_env.tasks.table import python_text
 from agent_env.tools.prompt import prompt_messages
-
-CUT_MARK = re.compile(r"[\[(<][ .]*(omitted|truncated):? [\d,]+ (chars|characters|lines|tokens)[ .]*[\])>]")
 
 
 @dataclass(frozen=True)
@@ -54,20 +53,21 @@ def _as_written(message: Message, submission: StoredSubmission, by_call: bool) -
     if submission.repair != "none" or _was_cut(message):
         return None
     if not by_call:
-        holds_code = submission.kernel_code.strip() in message["content"]
+        holds_code = python_text(submission.kernel_code).strip() in python_text(message["content"])
         return message if holds_code and "tool_calls" not in message else None
-    call = next((call for call in message.get("tool_calls", ()) if _code_in(call) == submission.kernel_code), None)
-    return message | {"tool_calls": [call]} if call else None
+    code = submission.kernel_code
+    call = next((call for call in message.get("tool_calls", ()) if code_in(call) == python_text(code)), None)
+    return message | {"tool_calls": [tool_call(call["id"], SUBMIT, {"kernel_code": code})]} if call else None
 
 
 def _mended(source: Source, index: int) -> Message:
     """An earlier turn, with the code that was scored in place of any that was repaired."""
     message = source.messages[index]
     repaired = {s.original_code: s.kernel_code for s in source.episode.submissions if s.original_code is not None}
-    if not any(_code_in(call) in repaired for call in message.get("tool_calls", ()) if repaired):
+    if not any(code_in(call) in repaired for call in message.get("tool_calls", ()) if repaired):
         return calls_alone(message) if _was_cut(message) else message
     calls = [
-        tool_call(call["id"], SUBMIT, {"kernel_code": repaired[code]}) if (code := _code_in(call)) in repaired else call
+        tool_call(call["id"], SUBMIT, {"kernel_code": repaired[code]}) if (code := code_in(call)) in repaired else call
         for call in message["tool_calls"]
     ]
     return calls_alone(message) | {"tool_calls": calls}
@@ -78,11 +78,6 @@ def _code_alone(code: str, by_call: bool) -> Message:
         return {"role": "assistant", "content": "", "tool_calls": [tool_call(None, SUBMIT, {"kernel_code": code})]}
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return {"role": "assistant", "content": f"{fence}python\n{code.rstrip()}\n{fence}"}
-
-
-def _code_in(call: dict[str, Any]) -> str:
-    code = (arguments_of(call) or {}).get("kernel_code")
-    return code if isinstance(code, str) else ""
 
 
 def _was_cut(message: Message) -> bool:

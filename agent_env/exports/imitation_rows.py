@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from agent_env.exports.examples import Example, example_of
-from agent_env.exports.messages import SUBMIT, arguments_of, in_dialect
+from agent_env.exports.messages import SUBMIT, arguments_of, in_dialect, submits_cut_code
 from agent_env.exports.options import Options
 from agent_env.exports.rows import KtoRow, SftRow
 from agent_env.exports.selection import REASONS, against_training, not_good
@@ -60,7 +60,7 @@ def _against_sft(source: Source, number: int, options: Options) -> str | None:
 
 def _teaches_a_bad_call(example: Example) -> bool:
     calls = [call for message in example.prompt for call in message.get("tool_calls", ())]
-    return any(
+    return any(map(submits_cut_code, example.prompt)) or any(
         (arguments := arguments_of(call)) is None or (call["function"]["name"] == SUBMIT and not arguments)
         for call in calls
     )

@@ -1,13 +1,16 @@
 """Stored messages in the form that chat templates take. Pure."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from agent_env.exports.options import Options
 from agent_env.exports.rows import Message
+from agent_env.tasks.table import python_text
 
 SUBMIT = "submit_kernel"
+CUT_MARK = re.compile(r"[\[(<][ .]*(omitted|truncated):? [\d,]+ (chars|characters|lines|tokens)[ .]*[\])>]")
 
 
 def tidy(stored: Message) -> Message:
@@ -34,6 +37,16 @@ def arguments_of(call: dict[str, Any]) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return arguments if isinstance(arguments, dict) else None
+
+
+def code_in(call: dict[str, Any]) -> str:
+    """As rescoring reads it: without a byte-order mark or CRLF."""
+    code = (arguments_of(call) or {}).get("kernel_code")
+    return python_text(code) if isinstance(code, str) else ""
+
+
+def submits_cut_code(message: Message) -> bool:
+    return any(CUT_MARK.search(code_in(call)) for call in message.get("tool_calls", ()))
 
 
 def calls_alone(message: Message) -> Message:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from agent_env.exports.messages import in_dialect
+from agent_env.exports.messages import in_dialect, submits_cut_code
 from agent_env.exports.options import Options
 from agent_env.exports.rows import EpisodeRow, SubmissionCell, SubmissionRow, TurnCell
 from agent_env.exports.selection import against_submission, below_the_bar
@@ -90,13 +90,17 @@ def _episode_row(source: Source, options: Options) -> EpisodeRow:
 def _turns(source: Source) -> Iterator[TurnCell]:
     episode = source.episode
     stored = {turn.message: turn for turn in episode.turns}
-    for index in (index for index, message in enumerate(source.messages) if message["role"] == "assistant"):
+    replies = [index for index, message in enumerate(source.messages) if message["role"] == "assistant"]
+    for index in replies:
         turn = stored.get(index) or Turn(message=index)
         rewards = [reward for reward, s in zip(source.rewards, episode.submissions, strict=True) if s.message == index]
+        # Our failure ends an episode on the turn that it struck, which may have meant to submit.
+        struck = episode.outcome == "unmeasured" and index == replies[-1] and None not in source.rewards
+        unknown = episode.outcome == "skipped" or struck or submits_cut_code(source.messages[index])
         yield TurnCell(
             message=index,
             submissions=len(rewards),
-            reward=episode_reward(rewards, episode.pay) if rewards or episode.outcome != "skipped" else None,
+            reward=episode_reward(rewards, episode.pay) if rewards or not unknown else None,
             finish_reason=turn.finish_reason,
             cut=turn.cut,
             prompt_token_ids=list(turn.prompt_token_ids) if turn.prompt_token_ids else None,

@@ -19,7 +19,7 @@ REASONS = {
     "not_correct": "not correct",
     "below_min_speedup": "below --min-speedup",
     "below_min_reward": "below --min-reward",
-    "malformed_call": "it would teach a tool call that failed to parse",
+    "malformed_call": "it would teach a tool call that was cut, or failed to parse",
     "rebuilt": "its prompt or turn had to be rebuilt",
     "duplicate": "the same code as an earlier one (--no-dedup keeps these)",
     "no_partner": "nothing is left to pair it with in its context (see --across-turns)",

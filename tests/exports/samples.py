@@ -63,6 +63,12 @@ def conversation(name, *results, task=TASK, specs=True, codes=None, **fields):
     return episode(name, task=task, **usual | fields)
 
 
+def after_a_cut_call(name):
+    """Rescoring keeps such a call in the messages, and makes no submission of it."""
+    whole = conversation(name, 2.0, 2.0, codes=["class Mo\n...[ omitted 90 characters ]...\n", code_of(name)])
+    return whole.model_copy(update={"submissions": whole.submissions[1:]})
+
+
 def transcript(name, result=2.0, *, draft=False, repair="none", **fields):
     """As rescoring stores a text that has no prompt and no tools."""
     code = code_of(name)

@@ -4,7 +4,7 @@ import pytest
 
 from agent_env.records import Seeds
 from agent_env.runs.records import StoredSubmission, Turn
-from tests.exports.samples import OTHER_TASK, call, code_of, conversation, scored, transcript
+from tests.exports.samples import OTHER_TASK, after_a_cut_call, call, code_of, conversation, scored, transcript
 from tests.runs.samples import episode
 
 
@@ -125,3 +125,9 @@ def test_dialects(exported):
     }
     [row], _ = exported([conversation("a", 2.0)], reasoning="none")
     assert "wants the specs" not in str(row)
+
+
+def test_a_turn_whose_code_was_never_scored_has_no_reward(exported):
+    lost = conversation("a", 2.0).model_copy(update={"submissions": (), "outcome": "unmeasured"})
+    rows, _ = exported([lost, after_a_cut_call("b")], per="episode")
+    assert [column(row["turns"], "reward") for row in rows] == [[0, None], [0, None, scored(2.0).reward]]

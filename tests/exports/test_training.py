@@ -4,7 +4,7 @@ import pytest
 
 from agent_env.runs.records import StoredSubmission
 from agent_env.tools.schemas import tool_schemas
-from tests.exports.samples import OTHER_TASK, call, code_of, conversation, scored, transcript
+from tests.exports.samples import OTHER_TASK, after_a_cut_call, call, code_of, conversation, scored, transcript
 from tests.runs.samples import TASK, timing
 
 ASKED = [{"role": "user", "content": "Answer with a block of code."}]
@@ -146,3 +146,18 @@ def test_other_contexts_are_paired_only_when_asked(exported):
     [row], _ = exported(episodes, "dpo", across_turns=True)
     assert [message["role"] for message in row["prompt"]] == ["system", "user"]
     assert submitted(*row["chosen"]) == code_of("a", 1) and "thinks" not in str(row)
+
+
+def test_an_earlier_call_that_a_logger_cut_is_not_taught(exported):
+    assert exported([after_a_cut_call("a")], "sft") == ([], {"malformed_call": 1})
+
+
+def test_code_that_was_logged_with_crlf_gives_the_same_example(exported):
+    codes = [code_of("a", 0).replace("    ", ""), code_of("a", 1)]
+    first, second = conversation("a", "incorrect", 2.0).submissions
+    submissions = (first.model_copy(update={"repair": "unique", "original_code": codes[0]}), second)
+    clean, logged = (
+        exported([conversation("a", "incorrect", 2.0, codes=written, submissions=submissions)], "sft")[0][0]["messages"]
+        for written in (codes, [code.replace("\n", "\r\n") for code in codes])
+    )
+    assert logged == clean and "reasoning_content" in clean[-1]
