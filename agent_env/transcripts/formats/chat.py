@@ -48,7 +48,7 @@ def _add_reply(conversation: Conversation, message: Mapping[str, Any], text: str
     if conversation.format == "chat" and any(isinstance(call.arguments, Mapping) for call in calls):
         conversation.format = "hf"
     key = next((key for key in ("reasoning_content", "reasoning", "thinking") if message.get(key)), "")
-    conversation.reply(text, text_of(message.get(key)), calls, reasoning_key=key if key == "reasoning" else "")
+    conversation.reply(text, text_of(message.get(key)), calls)
     conversation.stopped(message.get("finish_reason"))
 
 

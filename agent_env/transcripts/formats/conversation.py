@@ -44,7 +44,7 @@ class Conversation:
             self._unanswered.remove(call_id)
         self._messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
 
-    def reply(self, text: str, reasoning: str = "", calls: Iterable[Call] = (), reasoning_key: str = "") -> None:
+    def reply(self, text: str, reasoning: str = "", calls: Iterable[Call] = ()) -> None:
         thought, text = _split_thought(text)
         calls, in_text, self.cut = list(calls), 0, ""
         if not calls and (parsed := parse_text_calls(text)).calls:
@@ -56,7 +56,7 @@ class Conversation:
         index, malformed = len(self._messages), list[str]()
         message: Message = {"role": "assistant", "content": text}
         if reasoning or thought:
-            message[reasoning_key or "reasoning_content"] = "\n\n".join(filter(None, (reasoning, thought)))
+            message["reasoning_content"] = "\n\n".join(filter(None, (reasoning, thought)))
         if calls:
             message["tool_calls"] = [_tool_call(call, f"call_{index}_{n}", malformed) for n, call in enumerate(calls)]
         if malformed and not in_text and not malformed[-1].endswith("}"):

@@ -21,7 +21,7 @@ METADATA = ("metadata", "extra_info", "info")
 
 
 def is_message(value: Any, previous: Any) -> bool:
-    """One message of a longer conversation. A whole response of Anthropic's is one only if it answers the row before."""
+    """One message of a longer conversation. Anthropic's whole response is one only if it answers the row before."""
     if not isinstance(value, Mapping):
         return False
     if "stop_reason" in value:
