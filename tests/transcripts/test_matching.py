@@ -194,4 +194,5 @@ def test_a_known_signature_with_other_sizes_is_another_task(tmp_path):
         "unmatched",
         "it is like edge_dot, but states feat_dim=64, num_edges=8192",
     )
-    assert match(tmp_path, saying(f"What if feat_dim = 64?\n{block(CODE)}")) == ("edge_dot", "signature")
+    for words in ("What if feat_dim = 64?", "Mind num_edges = 0 and feat_dim = 1."):
+        assert match(tmp_path, saying(f"{words}\n{block(CODE)}")) == ("edge_dot", "signature")

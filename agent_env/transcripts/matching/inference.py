@@ -170,10 +170,15 @@ def _choose_size(family: Family, text: Text, by: MatchedBy, evidence: str) -> Ma
 
 def _other_sizes(family: Family, text: Text) -> list[str]:
     """The same model with other sizes is another task. One other size may be a mere "what if"."""
-    own = {size for _, traits in family.members for size in traits.sizes if "=" in size}
-    names = {size.partition("=")[0] for size in own}
-    stated = sorted(size for size in text.sizes if size.partition("=")[0] in names) if len(names) > 1 else []
-    return stated if own.isdisjoint(stated) and len({size.partition("=")[0] for size in stated}) > 1 else []
+    own = {size for _, traits in family.members for size in traits.sizes}
+    settings = {size for size in own if "=" in size}
+    names = {size.partition("=")[0] for size in settings}
+    if len(names) < 2 or settings & text.sizes:
+        return []
+    # Defaults of arguments, and counters, are 0, 1 or a number that the task has too.
+    usual, stated = own | {"0", "1"}, (size.partition("=") for size in sorted(text.sizes))
+    others = {name: f"{name}={number}" for name, _, number in stated if name in names and number not in usual}
+    return list(others.values()) if len(others) > 1 else []
 
 
 def _first_tasks(candidates: Iterable[Candidate]) -> list[Task]:
