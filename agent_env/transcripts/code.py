@@ -14,6 +14,8 @@ from agent_env.transcripts.syntax import tree_of
 
 SUBMIT = "submit_kernel"
 DEFINES_MODEL = re.compile(r"^[ \t]*+(?:class[ \t]+ModelNew\b|ModelNew[ \t]*=(?!=))", re.MULTILINE)
+# `cat > kernel.py << 'EOF'` parses as Python too.
+HERE_DOCUMENT = re.compile(r"""[^\n<]*+<< ?['"]?(\w++)[^\n]*+\n(.*?\n)\1$""", re.DOTALL | re.MULTILINE)
 
 
 class FoundCode(NamedTuple):
@@ -101,7 +103,8 @@ def _given_to_other_tools(message: Message) -> Iterator[str]:
     """Agents of other harnesses write their kernel to a file, or hand it to a tool of another name."""
     for call in message.get("tool_calls") or ():
         if call["function"]["name"] != SUBMIT and (code := _code_in(json.loads(call["function"]["arguments"]))):
-            yield python_text(code)
+            written = HERE_DOCUMENT.match(code := python_text(code))
+            yield written[2] if written else code
 
 
 def _repaired(submission: StoredSubmission) -> StoredSubmission:

@@ -100,8 +100,14 @@ def test_a_cut_transcript_is_unfinished_and_keeps_its_draft(row):
     assert codes(row) == [(CODE, True)]
 
 
-def test_code_that_is_given_to_another_tool_is_a_draft():
-    written = call({"path": "kernel.py", "content": LATER}, "write_file")
+@pytest.mark.parametrize(
+    "written",
+    [
+        call({"path": "kernel.py", "content": LATER}, "write_file"),
+        call({"command": f"cat > kernel.py << 'EOF'\n{LATER}EOF"}, "bash"),
+    ],
+)
+def test_code_that_is_given_to_another_tool_is_a_draft(written):
     assert codes({"messages": [reply(written, content=block(CODE))]}) == [(LATER, True)]
 
 
