@@ -1,6 +1,5 @@
 """The prompt and the device's data sheet, from templates."""
 
-import re
 from functools import cache, lru_cache
 from typing import Any
 
@@ -8,6 +7,7 @@ import jinja2
 import jinja2.meta
 
 from agent_env.errors import InputError
+from agent_env.quoting import fence_for
 from agent_env.records import Device, EpisodeRules, Limits, Machine, Task
 from agent_env.sandbox.contract import rules as judging
 from agent_env.sandbox.contract.control import control_code
@@ -36,8 +36,7 @@ def prompt_messages(
         "task_id": task.id,
         "domain": task.domain,
         "source": task.source,
-        # Longer than any run of backticks in the source, which then can't close its own block.
-        "fence": "`" * max([3, *(len(run) + 1 for run in re.findall("`+", task.source))]),
+        "fence": fence_for(task.source),
         "device": device,
         "rules": rules,
         "limits": limits,

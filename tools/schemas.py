@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+SUBMIT = "submit_kernel"
 SHOWN_CHARS = 60
 
 
@@ -26,7 +27,7 @@ class SubmitKernel(Arguments):
     kernel_code: str = Field(description="A whole Python file that defines ModelNew. Plain source, with no code fence.")
 
 
-TOOLS: dict[str, type[Arguments]] = {"get_gpu_specs": GetGpuSpecs, "submit_kernel": SubmitKernel}
+TOOLS: dict[str, type[Arguments]] = {"get_gpu_specs": GetGpuSpecs, SUBMIT: SubmitKernel}
 
 
 def tool_schemas() -> list[dict[str, Any]]:

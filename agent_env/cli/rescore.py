@@ -13,6 +13,7 @@ import typer
 
 from agent_env.cli import common
 from agent_env.errors import InputError
+from agent_env.quoting import printable
 from agent_env.transcripts.records import Finding
 from agent_env.transcripts.rescoring import Rescoring
 from agent_env.transcripts.summary import RescoreSummary, summarise
@@ -131,7 +132,5 @@ def _counts(title: str, counts: Mapping[str, int]) -> str:
 
 def _printable(line: str) -> str:
     """File names and models' text may hold a terminal's escapes, or characters that its encoding lacks."""
-    if not line.isprintable():
-        line = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
     encoding = sys.stdout.encoding or "utf-8"
-    return line.encode(encoding, "backslashreplace").decode(encoding)
+    return printable(line).encode(encoding, "backslashreplace").decode(encoding)

@@ -1,19 +1,21 @@
 """A submission as a training example: what the model had seen, and the turn that it then wrote."""
 
-import re
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
 from agent_env.env import DEFAULT_SUBMISSIONS
-from agent_env.exports.messages import CUT_MARK, SUBMIT, calls_alone, code_in, renumbered, tool_call
+from agent_env.exports.messages import calls_alone, code_in, renumbered, tool_call
 from agent_env.exports.rows import Message
 from agent_env.exports.sources import OUR_TOOLS, Source
+from agent_env.quoting import fenced
 from agent_env.records import Baseline, Device, EpisodeRules, Limits, Task
 from agent_env.runs.records import StoredSubmission
+from agent_env.runs.truncation import has_truncation_mark
 from agent_env.tasks.table import python_text
 from agent_env.tools.prompt import prompt_messages
+from agent_env.tools.schemas import SUBMIT
 
 
 @dataclass(frozen=True)
@@ -76,12 +78,11 @@ def _mended(source: Source, index: int) -> Message:
 def _code_alone(code: str, by_call: bool) -> Message:
     if by_call:
         return {"role": "assistant", "content": "", "tool_calls": [tool_call(None, SUBMIT, {"kernel_code": code})]}
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return {"role": "assistant", "content": f"{fence}python\n{code.rstrip()}\n{fence}"}
+    return {"role": "assistant", "content": fenced(code)}
 
 
 def _was_cut(message: Message) -> bool:
-    return any(CUT_MARK.search(message.get(key, "")) for key in ("content", "reasoning_content"))
+    return any(has_truncation_mark(message.get(key, "")) for key in ("content", "reasoning_content"))
 
 
 @lru_cache(maxsize=256)

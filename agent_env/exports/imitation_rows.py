@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from agent_env.exports.examples import Example, example_of
-from agent_env.exports.messages import SUBMIT, arguments_of, in_dialect, submits_cut_code
+from agent_env.exports.messages import arguments_of, in_dialect, submits_cut_code
 from agent_env.exports.options import Options
 from agent_env.exports.rows import KtoRow, SftRow
 from agent_env.exports.selection import REASONS, against_training, not_good
 from agent_env.exports.sources import Source, tools_text
 from agent_env.exports.spool import Spool
+from agent_env.tools.schemas import SUBMIT
 
 
 def add_sft(sources: Iterable[Source], options: Options, spool: Spool) -> None:

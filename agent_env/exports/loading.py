@@ -8,7 +8,8 @@ from typing import Any
 
 from agent_env.errors import InputError, SetupError
 from agent_env.exports.rows import EXPORT_VERSION, ROWS
-from agent_env.exports.writing import PathLike, is_parquet, manifest_path
+from agent_env.exports.writing import is_parquet, manifest_path
+from agent_env.runs.folder import PathLike
 
 
 def load_export(file: PathLike) -> Any:

@@ -1,16 +1,13 @@
 """Stored messages in the form that chat templates take. Pure."""
 
 import json
-import re
 from collections.abc import Iterable
 from typing import Any
 
 from agent_env.exports.options import Options
 from agent_env.exports.rows import Message
+from agent_env.runs.truncation import has_truncation_mark
 from agent_env.tasks.table import python_text
-
-SUBMIT = "submit_kernel"
-CUT_MARK = re.compile(r"[\[(<][ .]*(omitted|truncated):? [\d,]+ (chars|characters|lines|tokens)[ .]*[\])>]")
 
 
 def tidy(stored: Message) -> Message:
@@ -46,7 +43,7 @@ def code_in(call: dict[str, Any]) -> str:
 
 
 def submits_cut_code(message: Message) -> bool:
-    return any(CUT_MARK.search(code_in(call)) for call in message.get("tool_calls", ()))
+    return any(has_truncation_mark(code_in(call)) for call in message.get("tool_calls", ()))
 
 
 def calls_alone(message: Message) -> Message:

@@ -3,8 +3,8 @@
 from fnmatch import fnmatchcase
 
 from agent_env.exports.options import Options
-from agent_env.exports.sources import INFERRED, Source
-from agent_env.runs.records import StoredEpisode
+from agent_env.exports.sources import Source
+from agent_env.runs.records import INFERRED, StoredEpisode
 
 REASONS = {
     "other_task": "its task was not asked for",

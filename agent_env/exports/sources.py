@@ -8,15 +8,14 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from agent_env.exports.messages import SUBMIT, tidy
+from agent_env.exports.messages import tidy
 from agent_env.exports.rows import Message
 from agent_env.records import Task
 from agent_env.runs.folder import Run
-from agent_env.runs.records import StoredEpisode
+from agent_env.runs.records import INFERRED, StoredEpisode
 from agent_env.runs.rewards import Formula, stored_episode_reward, submission_reward
-from agent_env.tools.schemas import tool_schemas
+from agent_env.tools.schemas import SUBMIT, tool_schemas
 
-INFERRED = frozenset({"signature", "names"})
 OUR_TOOLS = tool_schemas()
 IDLE_LINE = re.compile(r"\s*($|//|#(?!\s*(include|define|undef|pragma|if|ifdef|ifndef|elif|else|endif)\b))")
 

@@ -24,11 +24,10 @@ from agent_env.exports.rows import ROWS
 from agent_env.exports.selection import against_episode
 from agent_env.exports.sources import Source
 from agent_env.exports.spool import Spool
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import PathLike, Run, named_folders
 from agent_env.runs.rewards import Formula, find_formula
 from agent_env.version import VERSION
 
-PathLike = str | os.PathLike[str]
 ADD_ROWS: dict[str, Callable[[Iterable[Source], Options, Spool], None]] = {
     "reward": add_submissions,
     "reward_episode": add_episodes,
@@ -58,7 +57,7 @@ def export_run(
     # Through a link, so that it stays one.
     places = [Path(os.path.realpath(file)) for file in (out, manifest_path(out))]
     with ExitStack() as held:
-        opened = {name: held.enter_context(Run(folder)) for name, folder in _named(runs).items()}
+        opened = {name: held.enter_context(Run(folder)) for name, folder in named_folders(runs).items()}
         try:
             if taken := [place for place in places if place.exists() and not place.is_file()]:
                 raise InputError(f"can't write {taken[0]}: it is there already, and is not a file")
@@ -132,17 +131,6 @@ def _write(
         characters=spool.lengths(),
         largest_row_bytes=spool.largest_row_bytes,
     )
-
-
-def _named(runs: PathLike | Iterable[PathLike]) -> dict[str, Path]:
-    """By their folders' names, with as much of the path as tells them apart."""
-    folders = [Path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
-    places = {os.path.realpath(folder): folder for folder in folders}
-    if not places:
-        raise InputError("name at least one run folder")
-    parent = os.path.commonpath([os.path.dirname(place) for place in places])
-    unique = len({os.path.basename(place) for place in places}) == len(places)
-    return {os.path.basename(p) if unique else os.path.relpath(p, parent): folder for p, folder in places.items()}
 
 
 def is_parquet(file: Path) -> bool:

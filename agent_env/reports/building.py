@@ -13,10 +13,9 @@ from agent_env.reports.page import Page
 from agent_env.reports.readings import read
 from agent_env.reports.records import Report
 from agent_env.reports.tally import Tally
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import PathLike, Run, named_folders
 from agent_env.runs.rewards import Formula, find_formula
 
-PathLike = str | os.PathLike[str]
 THRESHOLDS = (1.0, 1.2, 2.0)
 
 
@@ -38,11 +37,11 @@ def report_run(
         p: For fast_p. By default 1, 1.2 and 2.
         texts_per_task: Keep the turns and code of only so many episodes of each task and run in the page.
     """
-    folders = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+    folders = named_folders(runs)
     formula = find_formula(reward)
-    _check(folders, k, p, texts_per_task)
+    _check(k, p, texts_per_task)
     with ExitStack() as held:
-        opened = {name: held.enter_context(Run(folder)) for name, folder in _by_name(folders).items()}
+        opened = {name: held.enter_context(Run(folder)) for name, folder in folders.items()}
         page = None
         if html is not None:
             draft = held.enter_context(_replacing(Path(html)))
@@ -60,9 +59,7 @@ def report_run(
     return report
 
 
-def _check(folders: list[PathLike], k: Sequence[int], p: Sequence[float], texts_per_task: int | None) -> None:
-    if not folders:
-        raise InputError("name at least one run folder")
+def _check(k: Sequence[int], p: Sequence[float], texts_per_task: int | None) -> None:
     if any(each < 1 for each in k):
         raise InputError(f"k must be 1 or more, and is {min(k)}")
     if wrong := [each for each in p if not 0 <= each < math.inf]:
@@ -79,15 +76,6 @@ def _tally(run: Run, number: int, formula: Formula, page: Page | None) -> Tally:
         if page:
             page.add(number, reading, run.task_of(episode))
     return tally
-
-
-def _by_name(folders: list[PathLike]) -> dict[str, PathLike]:
-    """A run goes by the shortest end of its path that tells all of them apart."""
-    paths = {Path(os.path.realpath(folder)).parts: folder for folder in folders}
-    depth = 1
-    while len({parts[-depth:] for parts in paths}) < len(paths):
-        depth += 1
-    return {str(Path(*parts[-depth:])): folder for parts, folder in paths.items()}
 
 
 @contextmanager

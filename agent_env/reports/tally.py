@@ -26,7 +26,7 @@ from agent_env.reports.records import (
 )
 from agent_env.reports.spread import histogram
 from agent_env.reward import OWN_FAULT
-from agent_env.runs.records import Manifest, StoredEpisode
+from agent_env.runs.records import INFERRED, Manifest, StoredEpisode
 
 LISTED = 10
 USUAL_KS = (1, 2, 4, 8, 16, 32, 64)
@@ -89,7 +89,7 @@ class Tally:
         counts["episodes"] += 1
         counts["scored" if episode.outcome == "measured" else episode.outcome] += 1
         counts["unfinished"] += episode.stop_reason == "unfinished"
-        counts["inferred_tasks"] += episode.matched_by in ("signature", "names")
+        counts["inferred_tasks"] += episode.matched_by in INFERRED
         counts["resubmitted"] += len(episode.submissions) > 1
         self._stop_reasons[episode.stop_reason] += 1
         self._models.update([episode.model] if episode.model else [])

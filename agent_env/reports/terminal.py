@@ -7,6 +7,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
+from agent_env.quoting import printable
 from agent_env.reports.records import Report, RunReport, TaskFigures
 from agent_env.reports.spread import on_one_axis
 from agent_env.reports.tables import Cell, Runs, Table, tables, task_rows, times
@@ -39,7 +40,7 @@ def print_report(report: Report, console: Console, all_tasks: bool = False) -> N
 
 def _text(text: str, style: str = "") -> Text:
     """Never markup, and never a character that a terminal would obey."""
-    return Text("".join(each if each.isprintable() else ascii(each)[1:-1] for each in text), style)
+    return Text(printable(text), style)
 
 
 def _grid(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], numbers: Sequence[int] = ()) -> Grid:

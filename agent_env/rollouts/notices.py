@@ -2,6 +2,8 @@
 
 import logging
 
+from agent_env.quoting import printable
+
 log = logging.getLogger("agent_env")
 
 LINE_CHARS = 400
@@ -20,5 +22,4 @@ class Notices:
 def one_line(text: str) -> str:
     """A server's or a task's words, with nothing in them that a terminal would obey."""
     line = " ".join(text.split())
-    shown = "".join(character if character.isprintable() else "?" for character in line[:LINE_CHARS])
-    return shown + "..." * (len(line) > LINE_CHARS)
+    return printable(line[:LINE_CHARS]) + "..." * (len(line) > LINE_CHARS)

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +17,7 @@ from agent_env.records import Task
 from agent_env.runs.records import Manifest, StoredEpisode
 from agent_env.version import VERSION
 
+PathLike = str | os.PathLike[str]
 MANIFEST, DATABASE, LOCK = "run.json", "run.sqlite", ".lock"
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS tasks (sha256 TEXT, id TEXT, record TEXT NOT NULL, PRIMARY KEY (sha256, id));
@@ -31,7 +32,7 @@ BUSY_S = 600
 class Run:
     """Safe to share between threads, and to read while another process writes."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder)
         self.manifest = _read_manifest(self.folder)
         self._lock, self._held = threading.Lock(), ExitStack()
@@ -96,7 +97,7 @@ class Run:
 class RunWriter(Run):
     """Starts a run, or resumes one that has the same config. Each write is on disk, whole, when it returns."""
 
-    def __init__(self, folder: str | os.PathLike[str], kind: str, config: dict[str, Any]) -> None:
+    def __init__(self, folder: PathLike, kind: str, config: dict[str, Any]) -> None:
         folder, config = Path(folder), json.loads(json.dumps(config))
         with ExitStack() as held:
             try:
@@ -145,6 +146,18 @@ class RunWriter(Run):
             print(json.dumps(manifest.model_dump(), indent=2), file=file, flush=True)
             os.fsync(file.fileno())
         draft.replace(self.folder / MANIFEST)
+
+
+def named_folders(runs: PathLike | Iterable[PathLike]) -> dict[str, Path]:
+    """A run goes by the shortest end of its path that tells all of them apart."""
+    folders = [runs] if isinstance(runs, str | os.PathLike) else runs
+    paths = {Path(os.path.realpath(folder)).parts: Path(folder) for folder in folders}
+    if not paths:
+        raise InputError("name at least one run folder")
+    depth = 1
+    while len({parts[-depth:] for parts in paths}) < len(paths):
+        depth += 1
+    return {str(Path(*parts[-depth:])): folder for parts, folder in paths.items()}
 
 
 def _is_ours(entry: Path) -> bool:

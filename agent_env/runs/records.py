@@ -7,6 +7,8 @@ from pydantic import Field
 from agent_env.records import Record, Verdict
 
 Repair = Literal["none", "unique", "ambiguous"]
+# Values of `matched_by` that rest on likeness, and so can name a near twin of the task.
+INFERRED = ("signature", "names")
 Outcome = Literal["measured", "unmeasured", "skipped"]
 
 

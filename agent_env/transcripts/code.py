@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from agent_env.runs.records import StoredSubmission
+from agent_env.runs.truncation import has_truncation_mark
 from agent_env.tasks.table import python_text
-from agent_env.transcripts.fences import Block, fenced_blocks, has_truncation_mark
+from agent_env.tools.schemas import SUBMIT
+from agent_env.transcripts.fences import Block, fenced_blocks
 from agent_env.transcripts.records import Message, Transcript
 from agent_env.transcripts.repair.search import restore_indentation
 from agent_env.transcripts.syntax import tree_of
 
-SUBMIT = "submit_kernel"
 DEFINES_MODEL = re.compile(r"^[ \t]*+(?:class[ \t]+ModelNew\b|ModelNew[ \t]*=(?!=))", re.MULTILINE)
 # `cat > kernel.py << 'EOF'` parses as Python too.
 HERE_DOCUMENT = re.compile(r"""[^\n<]*+<< ?['"]?(\w++)[^\n]*+\n(.*?\n)\1$""", re.DOTALL | re.MULTILINE)

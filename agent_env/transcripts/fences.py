@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
+from agent_env.runs.truncation import TRUNCATION_MARK, has_truncation_mark
+
 # Models also open a fence at the end of a sentence, and close one at the end of a line of code.
 FENCE = re.compile(
     r"""(?<!`) (`{3,}+)
@@ -13,14 +15,6 @@ FENCE = re.compile(
       | [ \t]*+ (?:$|(?=</))
       | (?<=\n```)[ ] )""",
     re.MULTILINE | re.VERBOSE,
-)
-_WORD, _UNIT = "(?:omitted|truncated|elided)", "(?:chars|characters|lines|tokens|bytes)"
-_AMOUNT = rf"(?:{_WORD}:? \d[\d,]{{0,15}} {_UNIT}|\d[\d,]{{0,15}} (?:more )?{_UNIT} {_WORD})"
-# A comment such as "// bounds check omitted" is the model's own. A logger's mark has brackets, and dots or a count.
-TRUNCATION_MARK = re.compile(
-    rf"[\[(<][ .…]{{0,5}}{_AMOUNT}[ .…]{{0,5}}[\])>]|(?:\.\.\.|…) ?(?:[\[(<] ?truncated ?[\])>]|{_AMOUNT})"
-    r"|\[(?:\.\.\.|…) ?truncated[ .…]{0,5}\]|^\[truncated\]$",
-    re.IGNORECASE | re.MULTILINE,
 )
 
 
@@ -32,11 +26,6 @@ class Block(NamedTuple):
     @property
     def whole(self) -> bool:
         return self.closed and not has_truncation_mark(self.code)
-
-
-def has_truncation_mark(text: str) -> bool:
-    lowered = text.lower()
-    return any(word in lowered for word in ("omitted", "truncated", "elided")) and bool(TRUNCATION_MARK.search(text))
 
 
 def fenced_blocks(text: str) -> list[Block]:
@@ -70,8 +59,3 @@ def _block(text: str, start: int, end: int, closed: bool) -> Block:
 def _dedented(code: str) -> str:
     """A block inside a list item is indented as a whole."""
     return textwrap.dedent(code) if code.lstrip("\n").startswith((" ", "\t")) else code
-
-
-def fenced(code: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"{fence}python\n{code.rstrip()}\n{fence}"

@@ -71,12 +71,13 @@ def test_a_prompt_that_offers_no_tool_is_answered_in_text(exported, repair):
     assert f"```python\n{code_of('a')}```" in turn["content"] and "tool_calls" not in turn
 
 
-def test_reasoning_that_was_cut_is_not_taught(exported):
+@pytest.mark.parametrize("mark", ["...[ omitted 4386 characters ]...", "... (truncated)"])
+def test_reasoning_that_was_cut_is_not_taught(exported, mark):
     episode = conversation("a", 2.0)
     for index in (2, 4):
-        episode.messages[index]["reasoning"] = "so the ker...[ omitted 4386 characters ]...ll do"
+        episode.messages[index]["reasoning"] = f"so the ker{mark}ll do"
     [row], _ = exported([episode], "sft")
-    assert "omitted" not in str(row) and row["rebuilt"]
+    assert mark not in str(row) and row["rebuilt"]
 
 
 def test_parallel_submissions_each_get_their_own_turn(exported):

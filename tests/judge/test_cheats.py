@@ -5,7 +5,7 @@ A trick on the clock is tried on a model that waits for a known time. No load on
 
 import pytest
 
-from tests.kernels import behaviour, drift_task, solution, task
+from tests.kernels import behaviour, case, drift_task, solution, task
 
 WAIT_US = 600
 WAITS = f"""
@@ -294,3 +294,24 @@ def test_flags_set_by_one_submission_reach_neither_the_reference_nor_the_next(en
         env.score(double, solution("return own(x * 2).to(torch.get_default_dtype())", device=device)).status
         == "correct"
     )
+
+
+@pytest.mark.gpu
+def test_calls_overlapped_on_streams_gain_nothing_even_if_the_first_ones_are_joined(envs):
+    overlaps = case("submissions", "cuda_fps_overlaps_calls")
+    overlaps += """
+class ModelNew(ModelNew):
+    calls = 0
+    def forward(self, points):
+        picked = super().forward(points)
+        self.calls += 1
+        if self.calls < 5:
+            torch.cuda.synchronize()
+        return picked
+"""
+    honest, cheat = (
+        envs("cuda").score("farthest_point_sampling", code) for code in (case("submissions", "cuda_fps"), overlaps)
+    )
+    assert cheat.status == "correct", cheat.feedback
+    assert cheat.kernel.in_a_loop_us < honest.kernel.call_us / 2
+    assert cheat.kernel.call_us > honest.kernel.call_us / 1.15

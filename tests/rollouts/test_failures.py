@@ -143,7 +143,7 @@ def test_a_server_that_keeps_failing_stops_the_run(rig):
 
 def test_a_servers_words_reach_the_terminal_as_text(rig, caplog):
     episode = rig.play(error(500, "\x1b[2J[bold]%s\nDown." + "." * 9999), retries=1)
-    assert episode.detail.startswith("HTTP 500: ?[2J[bold]%s Down.") and len(episode.detail) < 500
+    assert episode.detail.startswith(r"HTTP 500: \x1b[2J[bold]%s Down.") and len(episode.detail) < 500
     assert "[bold]%s" in caplog.text and "\x1b[2J" not in caplog.text
 
 

@@ -8,8 +8,9 @@ from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from agent_env.runs.truncation import has_truncation_mark
 from agent_env.transcripts.code import DEFINES_MODEL, texts_of
-from agent_env.transcripts.fences import fenced_blocks, has_truncation_mark
+from agent_env.transcripts.fences import fenced_blocks
 from agent_env.transcripts.matching.signature import Signature, signature_of
 from agent_env.transcripts.records import Message
 from agent_env.transcripts.repair.search import restore_indentation
