@@ -1,6 +1,6 @@
 """Scores the honest kernels again and again on a GPU, and counts refusals. Run as `python -m benchmarks.refusals`.
 
-Builds are reused, and every verdict has a new process. A thousand take about ten minutes.
+Builds are reused, and every verdict has a new process. A thousand take about seven minutes.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Measures the pace and the steadiness of one GPU's worker under load. Run as `python -m benchmarks.throughput`.
 
 No two submissions have the same device code. Half are right, a quarter wrong, and a quarter don't compile. Stock builds
-of the same mix follow. With the defaults it takes about nine minutes.
+of the same mix follow. With the defaults it takes about eight minutes.
 """
 
 import argparse
