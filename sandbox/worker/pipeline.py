@@ -79,19 +79,19 @@ class Pipeline:
             yield
 
     def _baseline(self) -> dict[str, Any]:
-        mode, timing = self.bench.baseline_of(self.task, self.device, self.method.baseline)
+        mode, timing = self.bench.judges.baseline_of(self.task, self.device, self.method.baseline)
         return {"baseline": timing, "baseline_mode": mode}
 
     def _score(self) -> None:
         if self.device == "cuda" and not self.machine.gpu:
-            init_args = self.bench.describe(self.task)
+            init_args = self.bench.judges.describe(self.task)
             scouted = self._scout(init_args)
             if not self.may_choose_cpu or scouted.uses_triton or any(request.with_cuda for request in scouted.requests):
                 raise self._compile_only(scouted, init_args)
             self.device = "cpu"
         with ThreadPoolExecutor(1) as beside:
             # A new task is admitted while the compilers work. If it is unfit, that outranks the submission's fault.
-            ready = self.bench.is_ready(self.task, self.device, self.method.baseline)
+            ready = self.bench.judges.is_ready(self.task, self.device, self.method.baseline)
             admission = None if ready else beside.submit(self._admit)
             try:
                 self._build_what_it_asks_for(self._scout(), None)
