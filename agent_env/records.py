@@ -12,6 +12,9 @@ Sandbox = Literal["docker", "local", "none"]
 Baseline = Literal["eager", "compile", "best"]
 BaselineMode = Literal["eager", "compile"]
 Reuse = Literal["all", "builds", "none"]
+Split = Literal["train", "test"]
+Difficulty = Literal["easy", "medium", "hard"]
+Sizes = Literal["default", "small", "all"]
 Phase = Literal["task", "import", "build", "run"]
 Status = Literal[
     "correct",
@@ -37,6 +40,9 @@ class Task(Record):
     id: str
     domain: str
     source: str
+    split: Split | None = None
+    difficulty: Difficulty | None = None
+    labels: tuple[str, ...] = ()
 
     @property
     def sha256(self) -> str:

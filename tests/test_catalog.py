@@ -5,7 +5,7 @@ import pyarrow.parquet
 import pytest
 
 from agent_env import InputError, list_tasks, load_task
-from tests.kernels import case
+from tests.kernels import FROM_TRANSCRIPTS, case
 
 SOURCE = "# Größe\n" + case("tasks", "relu_of_rand")
 
@@ -16,12 +16,10 @@ def write(root, *names):
         (root / name).write_text(SOURCE, encoding="utf-8")
 
 
-def test_the_built_in_tasks_are_the_shared_ones():
-    tasks = list_tasks()
-    assert len(tasks) == 5
-    for task in tasks:
-        assert task.source == case("tasks", task.id)
-        assert load_task(task.id) == task
+@pytest.mark.parametrize("name", FROM_TRANSCRIPTS)
+def test_the_tasks_from_transcripts_are_the_shared_ones(name):
+    assert load_task(name).source == case("tasks", name)
+    assert load_task(name) in list_tasks()
 
 
 def test_a_kernelbench_checkout_has_the_same_ids_from_any_folder(tmp_path):

@@ -99,20 +99,27 @@ class Scoring:
         )
 
 
-def takes_scoring_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer has no groups of options, so this spreads the parameter `scoring` into one for each field."""
-    shared = inspect.signature(Scoring).parameters
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "scoring"]
+def takes_options(name: str, group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Typer has no groups of options, so this spreads the parameter `name` into one for each field of `group`."""
+    shared = inspect.signature(group).parameters
 
-    @functools.wraps(command)
-    def spread(**given: Any) -> None:
-        scoring = Scoring(**{name: given.pop(name) for name in shared})
-        command(scoring=scoring, **given)
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != name]
 
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
-    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return spread
+        @functools.wraps(command)
+        def spread(**given: Any) -> None:
+            options = group(**{field: given.pop(field) for field in shared})
+            command(**{name: options}, **given)
+
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
+        spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return spread
+
+    return decorate
+
+
+takes_scoring_options = takes_options("scoring", Scoring)
 
 
 def exit_code(status: Status) -> Exit:

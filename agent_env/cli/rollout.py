@@ -9,15 +9,15 @@ import typer
 from pydantic import SecretStr
 
 from agent_env.cli import common
+from agent_env.cli.task_choice import PANEL, TaskChoice, takes_task_options
 from agent_env.errors import InputError
 from agent_env.rollouts import launch
 from agent_env.rollouts.options import Endpoint, Policy
-from agent_env.rollouts.selection import select_tasks
 from agent_env.rollouts.summary import RolloutSummary
 
 INTERRUPTED = 130
 USUAL = Endpoint(base_url="http://localhost")
-TASKS, SERVER, SAMPLING, EPISODES = "Tasks", "Server (may change on resuming)", "Sampling", "Episodes"
+SERVER, SAMPLING, EPISODES = "Server (may change on resuming)", "Sampling", "Episodes"
 
 
 class ApiName(StrEnum):
@@ -40,8 +40,10 @@ def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
 
 
 @common.takes_scoring_options
+@takes_task_options
 def rollout(
     scoring: common.Scoring,
+    choice: TaskChoice,
     base_url: Annotated[str, typer.Option(metavar="URL", help="Such as http://localhost:8000/v1.")],
     model: Annotated[str, typer.Option(metavar="NAME", help="As the server names it.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")],
@@ -49,9 +51,7 @@ def rollout(
     reward: Annotated[
         str, typer.Option(help="For the summary: default, kevin, dr_kernel or module:function.")
     ] = "default",
-    tasks: Annotated[Path | None, _option(TASKS, "A folder or table of your own.", metavar="PATH")] = None,
-    task: Annotated[list[str] | None, _option(TASKS, "Only this task. Can be repeated.", metavar="ID")] = None,
-    domain: Annotated[list[str] | None, _option(TASKS, "Only this domain. Can be repeated.", metavar="NAME")] = None,
+    tasks: Annotated[Path | None, _option(PANEL, "A folder or table of your own.", metavar="PATH")] = None,
     api_key: Annotated[str | None, _option(SERVER, "By default OPENAI_API_KEY, else a dummy.")] = None,
     header: Annotated[list[str] | None, _option(SERVER, "Can be repeated.", metavar="NAME:VALUE")] = None,
     concurrency: Annotated[int, _option(SERVER, "Episodes at once.")] = USUAL.concurrency,
@@ -119,7 +119,7 @@ def rollout(
         system_template=_read_template(system_template) if system_template else None,
         task_template=_read_template(task_template) if task_template else None,
     )
-    chosen = select_tasks(tasks, task or [], domain or [])
+    chosen = choice.tasks(tasks, scoring.device)
     rules = {"submissions": submissions, "pay": pay.value, "free_compile_errors": free_compile_errors}
     try:
         with scoring.open_env(one_shot=one_shot, **rules) as env:

@@ -6,26 +6,29 @@ from typing import Annotated
 import typer
 
 from agent_env.cli import common
-from agent_env.tasks.catalog import list_tasks, load_task
-from agent_env.tasks.rows import has_rows
+from agent_env.cli.task_choice import TaskChoice, takes_task_options
+from agent_env.tasks.catalog import load_task
 
 app = typer.Typer(help="List, show and validate tasks.", no_args_is_help=True)
 FOLDER_HELP = "A folder or table of tasks, such as a KernelBench checkout. By default the built-in tasks."
 
 
 @app.command("list")
+@takes_task_options
 def list_(
+    choice: TaskChoice,
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help=FOLDER_HELP)] = None,
     as_json: common.JsonOption = False,
 ) -> None:
-    """List tasks with their domains."""
-    tasks = list_tasks(folder)
+    """List tasks with their domain, split, difficulty and labels."""
+    tasks = choice.tasks(folder)
     if as_json:
-        common.print_json([{"id": task.id, "domain": task.domain, "sha256": task.sha256} for task in tasks])
+        common.print_json([{**task.model_dump(exclude={"source"}), "sha256": task.sha256} for task in tasks])
         return
-    width = max(len(task.domain) for task in tasks)
-    for task in tasks:
-        typer.echo(f"{task.domain:{width}}  {task.id}")
+    rows = [(task.domain, task.id, task.split or "", task.difficulty or "", ", ".join(task.labels)) for task in tasks]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 @app.command()
@@ -40,15 +43,18 @@ def show(task: common.TaskArgument, as_json: common.JsonOption = False) -> None:
 
 @app.command()
 @common.takes_scoring_options
+@takes_task_options
 def validate(
     scoring: common.Scoring,
+    choice: TaskChoice,
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help=f"{FOLDER_HELP} One file will do too.")] = None,
     as_json: common.JsonOption = False,
 ) -> None:
     """Check that tasks are fit to be scored, and say why one is not. Exits with 4 if any is unfit."""
-    tasks = [load_task(folder)] if folder and folder.is_file() and not has_rows(folder) else list_tasks(folder)
-    verdicts = []
+    tasks, verdicts = choice.tasks(folder, scoring.device), []
     with scoring.open_env() as env:
+        if not scoring.device and not env.machine().gpu:
+            tasks = choice.tasks(folder, "cpu")
         for task in tasks:
             verdicts.append(verdict := env.validate(task))
             reason = " ".join(verdict.cause.split())

@@ -97,5 +97,4 @@ class Rescoring:
 
 
 def _tasks_in(source: Task | PathName) -> list[Task]:
-    is_one = isinstance(source, Task) or (Path(source).suffix == ".py" and not os.path.isdir(source))
-    return [load_task(source)] if is_one else list_tasks(source)  # type: ignore[arg-type]
+    return [source] if isinstance(source, Task) else list_tasks(source, sizes="all")

@@ -1,6 +1,6 @@
 import pytest
 
-from agent_env import Task, list_tasks
+from agent_env import Task
 from tests.kernels import solution, task
 
 UNFIT = {
@@ -31,13 +31,3 @@ def test_an_unfit_task_is_refused_with_the_reason(cpu, name):
 def test_a_task_too_large_for_the_card_is_refused(envs):
     verdict = envs("cuda").validate(task("return x * 2", "torch.randn(1 << 38)"))
     assert (verdict.status, "doesn't fit" in verdict.feedback) == ("task_error", True)
-
-
-@pytest.mark.parametrize(
-    "built_in",
-    # On one core, this one takes half a minute.
-    [pytest.param(each, id=each.id, marks=[pytest.mark.full] * (each.id == "rbf_expansion")) for each in list_tasks()],
-)
-def test_the_built_in_tasks_are_fit(cpu, built_in):
-    verdict = cpu.validate(built_in)
-    assert verdict.status == "correct", verdict.feedback

@@ -8,11 +8,11 @@ import pytest
 
 from agent_env import InputError, Task
 from agent_env.rollouts.options import Endpoint, Policy
-from agent_env.rollouts.selection import select_tasks
 from agent_env.rollouts.stops import StopReason
 from agent_env.rollouts.summary import RolloutSummary
 from agent_env.runs.folder import Run
 from agent_env.runs.records import Manifest, StoredEpisode, StoredSubmission, Turn
+from agent_env.tasks.selection import Filters, select_tasks
 from tests.kernels import CASES, ROOT
 from tests.rigs.scripted_model import by_turn, chat, error, submit
 from tests.rollouts.replies import DONE, PAID, RIGHT, SPECS, WRONG
@@ -215,12 +215,12 @@ def test_a_formula_that_fails_loses_no_episode(rig):
 
 def test_tasks_are_chosen_by_id_domain_or_folder():
     def chosen(folder=None, ids=(), domains=()):
-        return [task.id for task in select_tasks(folder, ids, domains)]
+        return [task.id for task in select_tasks(folder, ids, "default", Filters(domain=domains))]
 
     assert {"edge_dot", "rbf_expansion"} < set(chosen())
     assert chosen(ids=["edge_dot", str(CASES / "tasks/row_max.py")]) == ["edge_dot", "row_max"]
     assert chosen(ids=["edge_dot", "rbf_expansion"], domains=["graphs"]) == ["edge_dot"]
-    assert chosen(CASES / "tasks", ["row_max", "long_sum"]) == ["long_sum", "row_max"]
+    assert chosen(CASES / "tasks", ["row_max", "long_sum"]) == ["row_max", "long_sum"]
     with pytest.raises(InputError, match=r"the domain 'graph'\. The closest: graphs"):
         chosen(domains=["graph"])
     with pytest.raises(InputError, match=r"the id 'rowmax'\. The closest: row_max"):

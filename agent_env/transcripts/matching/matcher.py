@@ -27,7 +27,7 @@ class Matcher:
         self._own = {task.id: task for task in own}
         if clash := next((task for task in own if self._own[task.id].source != task.source), None):
             raise InputError(f"two different tasks have the id {clash.id!r}")
-        self._tasks = self._own | {task.id: task for task in list_tasks() if task.id not in self._own}
+        self._tasks = self._own | {task.id: task for task in list_tasks(sizes="all") if task.id not in self._own}
         self._named = _short_names(self._tasks) | self._tasks
         self._only = None if only is None else (isinstance(only, str) and self._named.get(only)) or load_task(only)
         self._map = task_map
