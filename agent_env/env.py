@@ -24,12 +24,21 @@ from agent_env.records import (
     Task,
     Verdict,
 )
+from agent_env.remote.access import checked_url
+from agent_env.remote.wire import ServerInfo, flat_limits
 from agent_env.sandbox.host.scorer import SandboxScorer
 from agent_env.scorer import Scorer
 from agent_env.tasks.catalog import load_task
 
 TaskName = Task | str | os.PathLike[str]
 DEFAULT_SUBMISSIONS = 4
+
+
+class Server(Record):
+    url: str
+    named: dict[str, Any]
+    """The terms that the caller chose, which the server's must match."""
+    agreed: ServerInfo | None = None
 
 
 class Settings(Record):
@@ -39,10 +48,16 @@ class Settings(Record):
     rules: EpisodeRules
     advice: bool
     reuse: Reuse
+    server: Server | None = None
 
     def for_a_run(self) -> dict[str, Any]:
         """What shapes an episode or a verdict, and so must not change when a run is resumed."""
-        return self.model_dump(mode="json", exclude={"sandbox", "reuse"})
+        return self.model_dump(mode="json", exclude={"sandbox", "reuse", "server"})
+
+    def on_the_terms_of(self, server: Server, agreed: ServerInfo) -> Self:
+        terms = dict(agreed.terms)
+        rules = self.rules.model_copy(update={"baseline": terms.pop("baseline")})
+        return self.model_copy(update=terms | {"rules": rules, "server": server.model_copy(update={"agreed": agreed})})
 
 
 @dataclass(frozen=True)
@@ -56,12 +71,15 @@ class KernelEnv:
     """Safe to share between threads. A pickled or forked copy starts workers of its own.
 
     Args:
+        server: The URL of an `agent-env serve` that does the scoring. Of the six options that follow, those left out
+            are then the server's, and those given must match it. Its token is read from `AGENT_ENV_TOKEN`.
         device: The target. With None it is `cuda` where there is a GPU. Elsewhere `score` runs C++ and only compiles
             CUDA, and `reset` asks for a device to be named.
         sandbox: With None it is `docker` where an engine and the image are there, else `local`.
         limits: What one submission may use.
-        baseline: What a speedup is measured against: the reference as it is, under `torch.compile`, or the quicker.
-        reuse: What the caches on disk keep. With `all`, the same submission always gets the same verdict.
+        baseline: What a speedup is measured against: the reference as it is (`eager`, the default), under
+            `torch.compile`, or the quicker.
+        reuse: What the caches on disk keep. With `all`, the default, the same submission always gets the same verdict.
         advice: Feedback says where a kernel's time goes, and what it uses of the GPU.
         submissions: An episode's budget.
         pay: Whether an episode earns the reward of its best submission or of its last.
@@ -74,12 +92,13 @@ class KernelEnv:
     def __init__(
         self,
         *,
+        server: str | None = None,
         device: Device | None = None,
         sandbox: Sandbox | None = None,
         limits: Limits | None = None,
-        baseline: Baseline = "eager",
-        reuse: Reuse = "all",
-        advice: bool = False,
+        baseline: Baseline | None = None,
+        reuse: Reuse | None = None,
+        advice: bool | None = None,
         submissions: int | None = None,
         pay: Literal["best", "last"] = "best",
         free_compile_errors: bool = False,
@@ -95,19 +114,28 @@ class KernelEnv:
                 pay=pay,
                 free_compile_errors=free_compile_errors,
                 one_shot=one_shot,
-                baseline=baseline,
+                baseline="eager" if baseline is None else baseline,
             )
-            self.__setstate__(
-                Settings(
-                    device=device, sandbox=sandbox, limits=limits or Limits(), rules=rules, advice=advice, reuse=reuse
-                )
+            settings = Settings(
+                device=device,
+                sandbox=sandbox,
+                limits=limits or Limits(),
+                rules=rules,
+                advice=advice or False,
+                reuse="all" if reuse is None else reuse,
             )
         except ValidationError as error:
             raise InputError.from_validation(error) from None
+        if server is not None:
+            chosen = {"device": device, "sandbox": sandbox, "baseline": baseline, "reuse": reuse, "advice": advice}
+            named = {name: value for name, value in chosen.items() if value is not None}
+            named |= flat_limits(settings.limits.model_dump(exclude_unset=True))
+            settings = settings.model_copy(update={"server": Server(url=checked_url(server), named=named)})
+        self.__setstate__(settings)
 
     def reset(self, task: TaskName) -> Episode:
         """Start an episode on a built-in task's id, a task file, or a `Task`."""
-        loaded, settings, running = load_task(task), self._settings, self._start()
+        loaded, running, settings = load_task(task), self._start(), self._settings
         if not settings.device and not running.scorer.machine().gpu:
             raise InputError('this machine has no GPU: pass device="cpu" to score C++, or "cuda" to only compile CUDA')
         return Episode(
@@ -157,15 +185,30 @@ class KernelEnv:
     def _start(self) -> _Running:
         with self._lock:
             if not self._running or self._running.pid != os.getpid():
-                settings = self._settings
-                method = Method(device=settings.device, baseline=settings.rules.baseline, advice=settings.advice)
-                scorer = SandboxScorer(method, settings.sandbox, settings.limits, settings.reuse)
+                scorer = self._new_scorer()
                 # Twice the capacity, so that a worker's next submission is already waiting there.
                 self._running = _Running(scorer, ThreadPoolExecutor(2 * scorer.capacity), os.getpid())
             return self._running
 
+    def _new_scorer(self) -> Scorer:
+        settings = self._settings
+        if server := settings.server:
+            # Imported here, since every worker imports this module too.
+            from agent_env.remote.agreement import agree
+            from agent_env.remote.scorer import RemoteScorer
+
+            # Kept in the settings, so that a pickled copy holds the server to the same terms.
+            agreed = server.agreed or agree(server.url, server.named)
+            self._settings = settings.on_the_terms_of(server, agreed)
+            return RemoteScorer(server.url, agreed)
+        method = Method(device=settings.device, baseline=settings.rules.baseline, advice=settings.advice)
+        return SandboxScorer(method, settings.sandbox, settings.limits, settings.reuse)
+
 
 def settings_of(env: KernelEnv) -> Settings:
+    """Those that really apply. A server is asked for its own, once."""
+    if env._settings.server and not env._settings.server.agreed:
+        env._start()
     return env._settings
 
 

@@ -57,44 +57,59 @@ SandboxOption = Annotated[
         help="By default docker where an engine and the image are there, else local. none gives no protection.",
     ),
 ]
-RunTimeoutOption = Annotated[float, typer.Option(metavar="SECONDS", help="For all of a submission's calls together.")]
+ServerOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        envvar="AGENT_ENV_SERVER",
+        help="Score on this `agent-env serve`, with its device, limits and method. A token goes in AGENT_ENV_TOKEN.",
+    ),
+]
+RunTimeoutOption = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help=f"For all of a submission's calls together. By default {Limits().run_s:g}."),
+]
 BaselineOption = Annotated[
-    BaselineName, typer.Option(help="What a speedup is against: the reference, torch.compile of it, or the quicker.")
+    BaselineName | None,
+    typer.Option(help="What a speedup is against: the reference (the default), torch.compile of it, or the quicker."),
 ]
 ReuseOption = Annotated[
-    ReuseName,
-    typer.Option(envvar="AGENT_ENV_REUSE", help="What the caches keep: verdicts and builds, builds, or none."),
+    ReuseName | None,
+    typer.Option(
+        envvar="AGENT_ENV_REUSE", help="What the caches keep: verdicts and builds (the default), builds, or none."
+    ),
 ]
 AdviceOption = Annotated[
     bool, typer.Option("--advice", help="Add each kernel's time, registers and spills to feedback.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-RUN_TIMEOUT_S = Limits().run_s
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """The options of every command that scores."""
+    """The options of every command that scores. One that is left out is None, so that a server's can apply."""
 
     device: DeviceOption = None
     sandbox: SandboxOption = None
-    run_timeout: RunTimeoutOption = RUN_TIMEOUT_S
-    baseline: BaselineOption = BaselineName.eager
-    reuse: ReuseOption = ReuseName.all
+    run_timeout: RunTimeoutOption = None
+    baseline: BaselineOption = None
+    reuse: ReuseOption = None
     advice: AdviceOption = False
+    server: ServerOption = None
 
     def open_env(self, **episode_rules: Any) -> KernelEnv:
         try:
-            limits = Limits(run_s=self.run_timeout)
+            limits = None if self.run_timeout is None else Limits(run_s=self.run_timeout)
         except ValidationError:
             raise InputError(f"--run-timeout must be above 0, and is {self.run_timeout:g}") from None
         return KernelEnv(
+            server=self.server,
             device=self.device.value if self.device else None,
             sandbox=self.sandbox.value if self.sandbox else None,
             limits=limits,
-            baseline=self.baseline.value,
-            reuse=self.reuse.value,
-            advice=self.advice,
+            baseline=self.baseline.value if self.baseline else None,
+            reuse=self.reuse.value if self.reuse else None,
+            advice=self.advice or None,
             **episode_rules,
         )
 

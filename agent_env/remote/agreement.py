@@ -1,0 +1,48 @@
+"""First contact with a server. Its terms apply, and a client that names others is refused."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import closing
+from http import HTTPStatus
+from typing import Any
+
+from pydantic import ValidationError
+
+from agent_env.errors import InputError, SetupError
+from agent_env.remote.link import Link, Unanswered
+from agent_env.remote.wire import ServerInfo, what_shapes_a_verdict
+from agent_env.version import VERSION
+
+log = logging.getLogger("agent_env")
+
+
+def agree(url: str, named: Mapping[str, Any]) -> ServerInfo:
+    """`named` holds the terms that the caller chose. There is one try, so that a wrong URL shows at once."""
+    with closing(Link(url)) as link:
+        try:
+            info = fetch_info(link)
+        except Unanswered as failure:
+            hint = ". Is that the URL of `agent-env serve`?" * (failure.status in (None, HTTPStatus.NOT_FOUND))
+            raise (SetupError if failure.may_pass else InputError)(f"the server at {url} {failure}{hint}") from None
+    theirs = info.terms.flat()
+    if clashes := [f"{name}={theirs[name]}, not {value}" for name, value in named.items() if theirs[name] != value]:
+        raise InputError(
+            f"the server at {url} scores with {', and '.join(clashes)}. Leave that out, or give it to the server."
+        )
+    if info.version != VERSION:
+        log.warning("The server has version %s, and this client %s: a prompt may differ.", info.version, VERSION)
+    return info
+
+
+def fetch_info(link: Link) -> ServerInfo:
+    try:
+        return ServerInfo.model_validate_json(link.get("/v1/info"))
+    except ValidationError:
+        raise Unanswered(f"is not one that version {VERSION} of agent-env can use", HTTPStatus.OK) from None
+
+
+def changes(before: ServerInfo, now: ServerInfo) -> str:
+    old, new = (what_shapes_a_verdict(info.version, info.terms, info.machine) for info in (before, now))
+    return ", ".join(
+        f"{name} was {old[name]} and is {new[name]}" for name in old if new.get(name, old[name]) != old[name]
+    )

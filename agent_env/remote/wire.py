@@ -1,0 +1,72 @@
+"""What the client and the server say to each other."""
+
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from agent_env.records import Baseline, Device, Limits, Machine, Record, Reuse, Sandbox, Task
+
+# Far below the idle timeout of any proxy, so that a slow submission is never taken for a broken server.
+HOLD_S = 5.0
+# JSON spells a control character as \u0000.
+JSON_BYTES_PER_BYTE = 6
+ENVELOPE_BYTES = 1024
+
+
+class Terms(Record):
+    """How a server scores. They are the same for all of its clients."""
+
+    device: Device
+    sandbox: Sandbox
+    limits: Limits
+    baseline: Baseline
+    advice: bool
+    reuse: Reuse
+
+    def flat(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"limits"}) | flat_limits(self.limits.model_dump())
+
+
+class ServerInfo(Record):
+    version: str
+    terms: Terms
+    machine: Machine
+    capacity: int = Field(gt=0, description="how many submissions at once keep it busy")
+    max_request_bytes: int
+    fingerprint: str = Field(description="changes with the version, the terms, the kind of device or the compilers")
+
+
+class ValidateRequest(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    task: str | Task = Field(description="the id of one of the server's tasks, or a task of your own")
+    request_id: str | None = Field(
+        default=None,
+        max_length=128,
+        description=f"With one, the answer is 202 after {HOLD_S:g} s, and the same request again joins the same work.",
+    )
+    fingerprint: str | None = Field(default=None, description="With one, the answer is 409 unless it is the server's.")
+
+
+class ScoreRequest(ValidateRequest):
+    kernel_code: str = Field(description="a Python file that defines ModelNew")
+
+
+class Problem(Record):
+    detail: str
+
+
+def flat_limits(limits: dict[str, Any]) -> dict[str, Any]:
+    return {f"limits.{name}": value for name, value in limits.items()}
+
+
+def what_shapes_a_verdict(version: str, terms: Terms, machine: Machine) -> dict[str, Any]:
+    """Not the host: another machine of the same kind may take a server's place."""
+    gpu = machine.gpu and f"{machine.gpu.name} with {machine.gpu.multiprocessors} SMs"
+    device = {"CPU": machine.cpu} if terms.device == "cpu" else {"GPU": gpu, "CUDA": machine.cuda}
+    return {**device, **terms.flat(), "torch": machine.torch, "compiler": machine.compiler, "version": version}
+
+
+def room_for_code(limits: Limits) -> int:
+    """The bytes that a request needs beside its task, whatever is submitted within the limit."""
+    return JSON_BYTES_PER_BYTE * (limits.code_kb << 10) + ENVELOPE_BYTES
