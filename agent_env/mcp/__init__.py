@@ -1,0 +1,1 @@
+"""One episode, offered to a coding agent over the Model Context Protocol."""
