@@ -14,6 +14,7 @@ import filelock
 
 from agent_env.errors import InputError, SetupError
 from agent_env.records import Task
+from agent_env.runs.hardware import HardwareLog
 from agent_env.runs.records import Manifest, StoredEpisode
 from agent_env.version import VERSION
 
@@ -114,6 +115,8 @@ class RunWriter(Run):
                 raise InputError(f"can't write to {folder}: {error.strerror}") from error
             _require_same(folder, kind, config)
             super().__init__(folder)
+            held.callback(self._database.close)
+            self._hardware = HardwareLog(folder, self.episodes())
             self._held.enter_context(held.pop_all())
 
     def add_task(self, task: Task) -> None:
@@ -122,6 +125,7 @@ class RunWriter(Run):
 
     def put(self, episode: StoredEpisode) -> None:
         """Replaces the episode of the same id."""
+        self._hardware.admit(episode)
         # The standard encoder, since a model's text may hold half of a surrogate pair, which pydantic's refuses.
         record = json.dumps(episode.model_dump(exclude_computed_fields=True), separators=(",", ":"))
         self._execute(

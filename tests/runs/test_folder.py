@@ -4,6 +4,7 @@ import pytest
 
 from agent_env import InputError, SetupError
 from agent_env.runs.folder import PAGE, Run, RunWriter
+from tests.exports.samples import scored
 from tests.runs.samples import TASK, episode, verdict
 
 CONFIG = {"model": "m", "sampling": {"temperature": 1.0}}
@@ -69,3 +70,20 @@ def test_a_damaged_episode_is_named(tmp_path):
         run.put(episode("e").model_copy(update={"outcome": "mislaid"}))
         with pytest.raises(InputError, match=r"the episode 'e' in .* is damaged"):
             list(run.episodes())
+
+
+def test_a_run_is_resumed_only_on_the_hardware_that_timed_it(tmp_path):
+    with RunWriter(tmp_path, "rollout", CONFIG) as run:
+        run.put(episode("first", scored(2.0, gpu="H100"), scored("compile_error", gpu="T4")))
+    with RunWriter(tmp_path, "rollout", CONFIG) as run:
+        with pytest.raises(InputError, match="was timed on H100, and would now be on A100"):
+            run.put(episode("other", scored(2.0, gpu="A100")))
+        run.put(episode("same", scored(2.0, gpu="H100")))
+        assert [each.id for each in run.episodes()] == ["first", "same"]
+
+
+def test_a_second_kind_of_gpu_in_a_new_run_is_noticed_once(tmp_path, caplog):
+    with RunWriter(tmp_path, "rollout", CONFIG) as run:
+        for number, gpu in enumerate(["H100", "A100", "A100"]):
+            run.put(episode(str(number), scored(2.0, gpu=gpu)))
+    assert caplog.messages == ["This run mixes times from H100 and A100, which can't be compared."]
