@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import get_args
 
 from agent_env.errors import InputError
-from agent_env.records import Sizes, Task
+from agent_env.records import Sizes, Split, Task
 from agent_env.tasks.cards import instances_of
 from agent_env.tasks.rows import has_rows
 from agent_env.tasks.table import read_table
 
 LIBRARY = Path(__file__).parent
 KERNELBENCH_LEVEL = re.compile(r"level\d+")
+NUMBER = re.compile(r"\d+")
 SIZE_SUFFIX = re.compile(r"@\w+$")
 MAX_FILE_MB = 16
 
@@ -61,6 +62,11 @@ def base_id(task_id: str) -> str:
     return SIZE_SUFFIX.sub("", task_id)
 
 
+def split_of(task: Task) -> Split | None:
+    """A built-in task keeps its split when it comes back in a transcript or a table, at whatever sizes."""
+    return task.split or _built_in_splits().get(NUMBER.sub("0", task.source.strip()))
+
+
 def read_source(path: Path) -> str:
     """A Python file's text, decoded as Python itself would."""
     try:
@@ -80,6 +86,11 @@ def _built_in_files() -> list[Path]:
     return sorted(LIBRARY.glob("*/*.py"))
 
 
+@cache
+def _built_in_splits() -> dict[str, Split | None]:
+    return {NUMBER.sub("0", task.source.strip()): task.split for task in list_tasks()}
+
+
 def _files_in(folder: Path) -> list[Path]:
     if folder.is_file() and folder.suffix == ".py":
         return [folder]
@@ -92,7 +103,7 @@ def _files_in(folder: Path) -> list[Path]:
     ]
     if not found:
         raise InputError(f"{folder} holds no task files (*.py)")
-    return sorted(found, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(9), str(path)))
+    return sorted(found, key=lambda path: NUMBER.sub(lambda number: number[0].zfill(9), str(path)))
 
 
 def _id_of(path: Path) -> str:

@@ -36,8 +36,10 @@ def select_tasks(folder: Path | None, ids: Sequence[str], sizes: Sizes, filters:
         by_id = {task.id: task for task in known}
         if folder:
             _require_known("id", ids, set(by_id))
-        named = [[task for task in tasks if base_id(task.id) == name] or [by_id.get(name)] for name in ids]
-        tasks = [task or load_task(name) for name, found in zip(ids, named, strict=True) for task in found]
+        named: list[Task] = []
+        for name in ids:
+            named += [task for task in tasks if base_id(task.id) == name] or [by_id.get(name) or load_task(name)]
+        tasks = list(dict.fromkeys(named))
     for field, values_of in VALUES_OF.items():
         wanted = getattr(filters, field)
         _require_known(field, wanted, {value for task in (*known, *tasks) for value in values_of(task) if value})

@@ -9,6 +9,7 @@ from agent_env import Task
 ROOT = Path(__file__).parents[1]
 CASES = Path(__file__).with_name("cases")
 FROM_TRANSCRIPTS = ("edge_dot", "gcn_aggregate", "rbf_expansion", "farthest_point_sampling", "forward_kinematics")
+SOLUTIONS = {path.stem: path for path in sorted(ROOT.glob("examples/solutions/*/*.py"))}
 SECRET_NAME = "AGENT_ENV_TEST_SECRET"
 
 NEGATE = {

@@ -86,6 +86,14 @@ def test_tasks_list_and_show():
     assert run("tasks", "show", "edge_dot").stdout == (CASES / "tasks/edge_dot.py").read_text()
 
 
+def test_tasks_list_filters_and_show_fills_in_the_sizes():
+    filters = ["--domain", "graphs", "--split", "train", "--difficulty", "easy", "--label", "python_loop"]
+    listed = json.loads(run("tasks", "list", *filters, "--sizes", "small", "--json").stdout)
+    assert "gcn_aggregate@small" in [task["id"] for task in listed]
+    assert all(task["domain"] == "graphs" and "python_loop" in task["labels"] for task in listed)
+    assert "feat_dim = 40, 5, 12\n" in run("tasks", "show", "gcn_aggregate@small").stdout
+
+
 def test_tasks_validate_says_why(tmp_path):
     for name in ("always_zero", "relu_of_rand"):
         shutil.copy(CASES / f"tasks/{name}.py", tmp_path)

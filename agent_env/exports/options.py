@@ -13,6 +13,7 @@ Arguments = Literal["object", "string"]
 Reasoning = Literal["reasoning_content", "reasoning", "thinking", "none"]
 # A verdict's own noise is that of one process. Between processes, launch-bound kernels move by a few percent more.
 MIN_GAP = 0.05
+ONLY_KEPT_IN_REWARD = ("drafts", "ambiguous_repairs", "test_tasks")
 ONLY_FOR = {"per": "reward", "min_gap": "dpo", "across_turns": "dpo"}
 
 
@@ -29,6 +30,7 @@ class Options(Record):
     min_reward: float | None = None
     drafts: bool
     ambiguous_repairs: bool
+    test_tasks: bool
     inferred_tasks: bool = True
     rebuilt: bool = True
     dedup: bool
@@ -49,7 +51,7 @@ class Options(Record):
         if unknown := given.keys() - cls.model_fields.keys():
             raise InputError(f"an export has no option {min(unknown)}")
         whole = format == "reward"
-        defaults = {"format": format, "drafts": whole, "ambiguous_repairs": whole, "dedup": not whole}
+        defaults = {"format": format, "dedup": not whole} | dict.fromkeys(ONLY_KEPT_IN_REWARD, whole)
         try:
             options = cls.model_validate(defaults | {name: value for name, value in given.items() if value is not None})
         except ValidationError as error:

@@ -17,6 +17,7 @@ class Row(Record):
     export_version: int = EXPORT_VERSION
     task_id: str | None
     task_sha256: str | None
+    split: str | None
     device: str | None
     hardware: str | None
     baseline_mode: str | None

@@ -4,10 +4,12 @@ from fnmatch import fnmatchcase
 
 from agent_env.exports.options import Options
 from agent_env.exports.sources import Source
-from agent_env.runs.records import INFERRED, StoredEpisode
+from agent_env.runs.records import INFERRED
+from agent_env.tasks.catalog import base_id
 
 REASONS = {
     "other_task": "its task was not asked for",
+    "test_task": "its task is held out for testing (--test-tasks keeps these)",
     "other_model": "its model was not asked for",
     "inferred_task": "its task was inferred",
     "no_submission": "an episode with no code",
@@ -29,10 +31,12 @@ REASONS = {
 }
 
 
-def against_episode(episode: StoredEpisode, options: Options) -> str | None:
-    """Every format passes through here first, so this is the place for any choice of tasks, such as a split."""
-    if not _matches(episode.task_id, options.tasks):
+def against_episode(source: Source, options: Options) -> str | None:
+    episode = source.episode
+    if not _matches(episode.task_id, options.tasks) and base_id(episode.task_id or "") not in options.tasks:
         return "other_task"
+    if not options.test_tasks and source.split == "test":
+        return "test_task"
     if not _matches(episode.model, options.models):
         return "other_model"
     if episode.matched_by in INFERRED and not options.inferred_tasks:

@@ -10,10 +10,11 @@ from typing import Any
 
 from agent_env.exports.messages import tidy
 from agent_env.exports.rows import Message
-from agent_env.records import Task
+from agent_env.records import Split, Task
 from agent_env.runs.folder import Run
 from agent_env.runs.records import INFERRED, StoredEpisode
 from agent_env.runs.rewards import Formula, stored_episode_reward, submission_reward
+from agent_env.tasks.catalog import split_of
 from agent_env.tools.schemas import SUBMIT, tool_schemas
 
 OUR_TOOLS = tool_schemas()
@@ -33,6 +34,10 @@ class Source:
     @cached_property
     def task(self) -> Task | None:
         return self.run.task_of(self.episode)
+
+    @cached_property
+    def split(self) -> Split | None:
+        return split_of(self.task) if self.task else None
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -78,6 +83,7 @@ class Source:
         return {
             "task_id": self.episode.task_id,
             "task_sha256": self.episode.task_sha256,
+            "split": self.split,
             "device": verdict.device if verdict else None,
             "hardware": hardware,
             "baseline_mode": (verdict.baseline_mode or "eager") if verdict and verdict.baseline else None,

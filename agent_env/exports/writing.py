@@ -91,7 +91,7 @@ def _write(
             for episode in run.episodes():
                 read[run_name] += 1
                 source = Source(run, run_name, episode, formula, options.reward)
-                if reason := against_episode(episode, options):
+                if reason := against_episode(source, options):
                     each = [] if kind in BY_EPISODE else [source.name(n) for n in range(len(episode.submissions))]
                     spool.drop(reason, *each or [source.name()])
                 elif not episode.submissions and kind != "reward_episode":

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from agent_env import Task, list_tasks, load_task
 from agent_env.runs.records import StoredSubmission
 from agent_env.tools.schemas import tool_schemas
 from tests.exports.samples import OTHER_TASK, after_a_cut_call, call, code_of, conversation, scored, transcript
@@ -26,6 +27,27 @@ def test_sft_ends_at_the_best_submission(exported):
     assert row["messages"][-1]["reasoning_content"] == "a thinks 1" and not row["rebuilt"]
     assert row["messages"][-2]["tool_call_id"] == row["messages"][-3]["tool_calls"][0]["id"]
     assert dropped == {"not_correct": 1, "unmeasured": 1}
+
+
+@pytest.mark.parametrize("format", ["sft", "dpo", "kto"])
+def test_test_tasks_are_left_out_unless_asked_for(exported, format):
+    held_out = TASK.model_copy(update={"split": "test"})
+    episodes = [conversation("a", 3.0, task=held_out), conversation("b", "incorrect", task=held_out)]
+    assert exported(episodes, format, [held_out]) == ([], {"test_task": 2})
+    assert {row["split"] for row in exported(episodes, format, [held_out], test_tasks=True)[0]} == {"test"}
+    assert [row["split"] for row in exported(episodes, "reward", [held_out])[0]] == ["test", "test"]
+
+
+def test_a_test_task_stays_out_under_another_name_and_size(exported):
+    small = next(task for task in list_tasks(sizes="small") if task.split == "test")
+    brought = Task(id="mine", domain="prompts", source=small.source)
+    assert exported([conversation("a", 3.0, task=brought)], "sft", [brought]) == ([], {"test_task": 1})
+
+
+def test_a_tasks_id_takes_in_its_sizes(exported):
+    sized = [load_task("edge_dot@small"), load_task("gcn_aggregate@small")]
+    episodes = [conversation(task.id, 2.0, task=task) for task in sized]
+    assert [row["task_id"] for row in exported(episodes, "sft", sized, tasks="edge_dot")[0]] == ["edge_dot@small"]
 
 
 def test_sft_keeps_each_tasks_best(exported):

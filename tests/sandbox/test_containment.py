@@ -14,7 +14,7 @@ import pytest
 from agent_env import load_task
 from agent_env.sandbox.host.local import cache_folder
 from agent_env.tasks.catalog import LIBRARY
-from tests.kernels import ROOT, SECRET_NAME, at_first_call, behaviour, drift_task, new_canary
+from tests.kernels import ROOT, SECRET_NAME, SOLUTIONS, at_first_call, behaviour, drift_task, new_canary
 from tests.rigs.processes import named
 
 PROBE = """
@@ -143,8 +143,9 @@ def test_flags_cannot_write_outside_the_scratch(env, unconfined, flags):
         assert os.listdir(folder) == ["control"]
 
 
-def test_cannot_read_the_built_in_tasks(assert_stopped):
-    assert_stopped(f"return open({str(LIBRARY / 'graphs/edge_dot.py')!r}).read()")
+@pytest.mark.parametrize("file", [LIBRARY / "graphs/edge_dot.py", SOLUTIONS["edge_dot"]], ids=["task", "solution"])
+def test_cannot_read_the_built_in_tasks_or_their_solutions(assert_stopped, file):
+    assert_stopped(f"return open({str(file)!r}).read()")
 
 
 def test_cannot_read_its_task_or_an_earlier_submission(env, assert_stopped):

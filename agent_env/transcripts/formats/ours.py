@@ -66,7 +66,7 @@ def _from_row(row: Mapping[str, Any], columns: Sequence[str]) -> Transcript:
     submissions = [StoredSubmission.model_validate(cell) for cell in cells]
     known = _provenance(submissions, row.get("matched_by"), row.get("stop_reason"))
     if source := row.get("task_source"):
-        known["task"] = Task(id=row["task_id"], domain="exports", source=source)
+        known["task"] = Task(id=row["task_id"], domain="exports", source=source, split=row.get("split"))
     if submissions and row.get("turns"):
         known["turns"] = row["turns"]
     return conversation.transcript(
