@@ -46,6 +46,8 @@ def build_fast(job: BuildJob) -> Built:
 class _FastBuild:
     def __init__(self, job: BuildJob) -> None:
         self.job, self.request, self.toolchain = job, job.request, job.toolchain
+        if job.stock_because:
+            raise NeedsStock(job.stock_because)
         if self.request.files or not self.request.implicit_headers:
             raise NeedsStock("it brings its own files or headers")
         self.includes = [f"-I{path}" for path in self.request.include_paths]

@@ -14,6 +14,7 @@ class BuildJob(Record):
     headers: Path
     main_prelude: Path
     cuda_prelude: Path
+    stock_because: str | None = None
 
 
 class Built(Record):

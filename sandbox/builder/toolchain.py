@@ -15,6 +15,7 @@ from agent_env.sandbox.contract.builds import MODULE_NAME
 NATIVE = Path(__file__).with_name("native")
 # Of the folder that `worker.headers` makes for a toolchain.
 HEADERS_FORMAT = 1
+TRIED_TORCH = ("2.11.", "2.13.")
 
 
 class Toolchain(Record):
@@ -35,6 +36,10 @@ class Toolchain(Record):
         for path in sorted(NATIVE.rglob("*.[hc]*")):
             digest.update(path.read_bytes())
         return digest.hexdigest()[:16]
+
+    @property
+    def is_tried(self) -> bool:
+        return self.torch_version.startswith(TRIED_TORCH)
 
     @property
     def nvcc(self) -> str:

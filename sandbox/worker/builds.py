@@ -33,6 +33,11 @@ class Builds:
         builder = b"".join(path.read_bytes() for path in sorted(Path(flags.__file__).parent.glob("*.py")))
         # So does the sandbox: a build that was made without one may hold what it read of the user's files.
         self._context = f"{self.toolchain.key} {self.capability} {machine.cpu} {machine.sandbox} ".encode() + builder
+        self._stock_because: str | None = None
+
+    def leave_the_fast_path(self, reason: str) -> None:
+        self._stock_because = reason
+        self._context += b" stock"
 
     def get(self, request: BuildRequest) -> BuildResult:
         key = hashlib.sha256(self._context + request.key.encode()).hexdigest()
@@ -69,6 +74,7 @@ class Builds:
             headers=self.headers.common,
             main_prelude=self._prelude(flags.host_flags, request.cflags),
             cuda_prelude=self._prelude(flags.host_half_flags, request.cuda_cflags if request.cuda else ()),
+            stock_because=self._stock_because,
         )
         with self.cells.spawn("builder") as cell:
             cell.channel.deadline = time.monotonic() + limit_s
@@ -87,7 +93,7 @@ class Builds:
     def _prelude(self, read: Callable[[Sequence[str]], list[str]], given: Sequence[str]) -> Path:
         variant: tuple[str, ...] = ()
         with suppress(flags.NeedsStock):
-            variant = flags.header_variant(read(given), self.toolchain.standard)
+            variant = flags.header_variant(read(() if self._stock_because else given), self.toolchain.standard)
         return self.headers.prelude(variant)
 
     def _check_compilers(self, like: BuildRequest) -> None:

@@ -87,7 +87,7 @@ class Headers:
                 _run(command)
             except SetupError:
                 # Flags that torch's headers refuse are the submission's to hear about, from its own build.
-                if variant in STARTING_VARIANTS:
+                if variant in STARTING_VARIANTS and self.toolchain.is_tried:
                     raise
 
     def _make_common(self, folder: Path) -> None:
@@ -99,9 +99,19 @@ class Headers:
             "torch_python",
             *["c10_cuda", "torch_cuda"] * toolchain.torch_has_cuda,
         ]
-        command = [*toolchain.host_command, "-O1", "-shared", NATIVE / "binding.cpp", NATIVE / "heap.cpp"]
+        command = [*toolchain.host_command, "-O1", "-shared", NATIVE / "heap.cpp", "-o", folder / SUPPORT_LIBRARY]
         command += [f"-L{toolchain.torch_libraries}", "-Wl,--no-as-needed", *(f"-l{name}" for name in libraries)]
-        _run([*command, "-o", folder / SUPPORT_LIBRARY])
+        try:
+            _run([*command, NATIVE / "binding.cpp"])
+            self._list_names(folder)
+        except SetupError:
+            if toolchain.is_tried:
+                raise
+            # Stock builds need only the heap.
+            _run(command)
+
+    def _list_names(self, folder: Path) -> None:
+        toolchain = self.toolchain
         for name, headers in LISTED_SOURCES.items():
             if name.endswith(".cpp"):
                 preprocess = [*toolchain.host_command, "-dD"]

@@ -25,6 +25,7 @@ from agent_env.sandbox.worker.cells import Cells, WorkerBroken
 from agent_env.sandbox.worker.cores import Cores
 from agent_env.sandbox.worker.headers import Headers
 from agent_env.sandbox.worker.pipeline import Pipeline, Workshop
+from agent_env.sandbox.worker.proving import fault_of_the_fast_path
 from agent_env.sandbox.worker.zygote import Awake
 
 
@@ -63,6 +64,10 @@ class Server:
             headers = Headers(toolchain, config.cache / "headers", config.prebuilt_headers, self._notify)
             bench = Bench(cells, machine, lock_fds, headers.support_library)
             workshop = Workshop(machine, cells, Builds(cells, headers, machine), bench)
+            if not toolchain.is_tried and (fault := fault_of_the_fast_path(workshop)):
+                reason = f"the fast build fails a known kernel on torch {toolchain.torch_version}"
+                workshop.builds.leave_the_fast_path(reason)
+                self._notify(f"Builds will take a minute each, since {reason}: {' '.join(fault.split())[:300]}")
             self._send(Ready(machine=machine))
             return workshop
         except BaseException as error:
