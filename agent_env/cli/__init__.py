@@ -10,7 +10,7 @@ from agent_env.cli.common import Exit, print_json
 from agent_env.errors import AgentEnvError, InputError
 
 # Each is a module here, with a function of its name, or an `app` of subcommands.
-COMMANDS = ("score", "rollout", "rescore", "report", "export", "mcp", "tasks", "doctor", "sandbox")
+COMMANDS = ("score", "rollout", "rescore", "report", "export", "serve", "mcp", "tasks", "doctor", "sandbox")
 
 
 def _app_for(arguments: list[str]) -> typer.Typer:

@@ -1,5 +1,6 @@
 """`agent-env doctor`."""
 
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import closing
@@ -9,8 +10,8 @@ from typing import Literal
 import typer
 
 from agent_env.cli import common
-from agent_env.env import KernelEnv
-from agent_env.errors import SetupError
+from agent_env.env import KernelEnv, settings_of
+from agent_env.errors import AgentEnvError, SetupError
 from agent_env.records import Device, Machine, Record
 from agent_env.sandbox.builder.toolchain import find_compiler
 from agent_env.sandbox.contract.control import control_code, control_task
@@ -35,7 +36,7 @@ def doctor(
 ) -> None:
     """Check the GPU, compilers, sandbox and cache, say how to mend each, and score a known-good kernel."""
     checks = []
-    for check in _checks(scoring):
+    for check in _checks_of_a_server(scoring) if scoring.server else _checks(scoring):
         checks.append(check)
         if not as_json:
             typer.echo(f"{typer.style(f'{check.result:4}', fg=COLOURS[check.result])}  {check.name:12}  {check.detail}")
@@ -59,14 +60,34 @@ def _checks(scoring: common.Scoring) -> Iterator[Check]:
         except SetupError as error:
             yield Check(name="sandbox", result="FAIL", detail=str(error))
             return
-        if machine.sandbox == "none":
-            yield Check(name="sandbox", result="note", detail="none: submissions run with all of your rights.")
-        else:
-            yield Check(name="sandbox", result="ok", detail=machine.sandbox)
-        yield Check(name="C++ compiler", result="ok", detail=f"{machine.compiler}, for torch {machine.torch}")
+        yield from _sandbox_and_compiler(machine)
         if device != "cpu":
             yield from _cuda(machine, required=device == "cuda")
         yield _known_good(env, "cuda" if machine.gpu or device == "cuda" else "cpu")
+
+
+def _checks_of_a_server(scoring: common.Scoring) -> Iterator[Check]:
+    """Nothing of this machine matters then."""
+    with scoring.open_env() as env:
+        try:
+            machine, settings = env.machine(), settings_of(env)
+        except AgentEnvError as error:
+            yield Check(name="server", result="FAIL", detail=str(error))
+            return
+        terms = f"device {settings.device}, baseline {settings.rules.baseline}, {settings.limits.run_s:g} s to run"
+        yield Check(name="server", result="ok", detail=terms)
+        yield from _sandbox_and_compiler(machine)
+        if machine.gpu and settings.device == "cuda":
+            yield Check(name="GPU", result="ok", detail=machine.gpu.name)
+        yield _known_good(env, settings.device or "cuda")
+
+
+def _sandbox_and_compiler(machine: Machine) -> Iterator[Check]:
+    if machine.sandbox == "none":
+        yield Check(name="sandbox", result="note", detail="none: submissions run with all of your rights.")
+    else:
+        yield Check(name="sandbox", result="ok", detail=machine.sandbox)
+    yield Check(name="C++ compiler", result="ok", detail=f"{machine.compiler}, for torch {machine.torch}")
 
 
 def _docker(required: bool) -> Check:
@@ -112,6 +133,7 @@ def _cuda(machine: Machine, required: bool) -> Iterator[Check]:
 
 
 def _known_good(env: KernelEnv, device: Device) -> Check:
-    verdict = env.score(control_task(), control_code(device))
+    # Never the same file twice, since a server's cache can't be turned off from here.
+    verdict = env.score(control_task(), f"{control_code(device)}\nNONCE = {secrets.token_hex(8)!r}\n")
     result: Literal["ok", "FAIL"] = "ok" if verdict.status == "correct" else "FAIL"
     return Check(name=f"{device} kernel", result=result, detail=" ".join(verdict.feedback.split()))

@@ -26,7 +26,7 @@ def score(
     """
     loaded, code = load_task(task), read_source(file)
     with scoring.open_env() as env:
-        with _saying("Starting the sandbox"):
+        with _saying("Asking the server" if scoring.server else "Starting the sandbox"):
             env.machine()
         with _saying("Building, checking and timing"):
             verdict = env.score(loaded, code)
@@ -37,7 +37,8 @@ def score(
         if verdict.reward is not None:
             typer.echo(f"Reward: {verdict.reward:.3f}")
         if verdict.cached:
-            typer.echo("From the cache. To measure it again, add --reuse builds.", err=True)
+            how = "start the server with" if scoring.server else "add"
+            typer.echo(f"From the cache. To measure it again, {how} --reuse builds.", err=True)
     raise typer.Exit(common.exit_code(verdict.status))
 
 

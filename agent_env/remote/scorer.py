@@ -31,7 +31,7 @@ class RemoteScorer:
 
     def score(self, task: Task, code: str) -> Verdict:
         request = ScoreRequest(task=task, kernel_code=code, **self._envelope())
-        return self._refuse_code(task, code) or self._refuse_task(task) or self._ask("/v1/score", task, request)
+        return self._refuse_task(task) or self._refuse_code(task, code) or self._ask("/v1/score", task, request)
 
     def validate(self, task: Task) -> Verdict:
         request = ValidateRequest(task=task, **self._envelope())

@@ -1,0 +1,79 @@
+"""`agent-env serve`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from pydantic import ValidationError
+
+from agent_env.cli import common
+from agent_env.errors import InputError, SetupError
+from agent_env.remote.access import TOKEN_VARIABLE, read_token
+from agent_env.serving.options import Bounds
+from agent_env.tasks.catalog import list_tasks
+
+PORT, USUAL = 8750, Bounds()
+EXTRA = ("fastapi", "prometheus_client", "uvicorn")
+LOAD, EPISODES = "Load", "Episodes that the server keeps"
+
+
+def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
+
+
+@common.takes_scoring_options
+def serve(
+    scoring: common.Scoring,
+    host: Annotated[str, typer.Option(help=f"Any but loopback needs {TOKEN_VARIABLE}.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = PORT,
+    no_token: Annotated[
+        bool, typer.Option("--no-token", help=f"Ask clients for none, though {TOKEN_VARIABLE} is set for --server.")
+    ] = False,
+    tasks: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A folder or table to serve in place of the built-in tasks.")
+    ] = None,
+    queue: Annotated[int, _option(LOAD, "Submissions that may wait. Further ones get 429.")] = USUAL.queue,
+    max_request_mb: Annotated[int, _option(LOAD, "A larger body gets 413.")] = USUAL.max_request_mb,
+    drain_timeout: Annotated[
+        float, _option(LOAD, "After SIGTERM, for the submissions that were taken.", metavar="SECONDS")
+    ] = USUAL.drain_timeout,
+    max_episodes: Annotated[int, _option(EPISODES, "Open at once. Further ones get 429.")] = USUAL.max_episodes,
+    idle_timeout: Annotated[
+        float, _option(EPISODES, "One with no call for this long is dropped.", metavar="SECONDS")
+    ] = USUAL.idle_timeout,
+    submissions: Annotated[int | None, _option(EPISODES, "An episode's budget. By default 4.")] = None,
+    pay: Annotated[Literal["best", "last"], _option(EPISODES, "Whose reward an episode earns.")] = "best",
+    free_compile_errors: Annotated[
+        bool, _option(EPISODES, "A compile error spends no budget.", "--free-compile-errors")
+    ] = False,
+    one_shot: Annotated[bool, _option(EPISODES, "One submission, and no feedback.", "--one-shot")] = False,
+) -> None:
+    """Score and hold episodes over HTTP: for --server, NeMo Gym, verifiers and clients of your own."""
+    if missing := [name for name in EXTRA if not find_spec(name)]:
+        raise SetupError(f'serve needs {missing[0]}. Install the extra: pip install ".[serve]" in a clone.')
+    from agent_env.serving.listening import listen
+    from agent_env.serving.server import Server
+    from agent_env.serving.service import Service
+
+    bounds = _bounds(
+        queue=queue,
+        max_request_mb=max_request_mb,
+        drain_timeout=drain_timeout,
+        max_episodes=max_episodes,
+        idle_timeout=idle_timeout,
+    )
+    token, served = None if no_token else read_token(), list_tasks(tasks, sizes="all")
+    env = scoring.open_env(submissions=submissions, pay=pay, free_compile_errors=free_compile_errors, one_shot=one_shot)
+    with env:
+        if scoring.server:
+            env.machine()  # before listening, or a server that is told to use itself would wait for its own answer
+        with listen(host, port, token) as listener:
+            Server(Service(env, served, bounds), token).run([listener])
+
+
+def _bounds(**options: Any) -> Bounds:
+    try:
+        return Bounds(**options)
+    except ValidationError as error:
+        raise InputError(f"--{InputError.from_validation(error)}".replace("_", "-")) from None

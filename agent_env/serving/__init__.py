@@ -1,0 +1,1 @@
+"""`agent-env serve`: scoring and episodes over HTTP. Needs the extra `serve`."""

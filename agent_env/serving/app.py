@@ -1,0 +1,35 @@
+"""Puts the routes and their guards together."""
+
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
+from starlette.types import ASGIApp
+
+from agent_env.serving.guard import Guard
+from agent_env.serving.metrics import CountResponses
+from agent_env.serving.nemo_gym import routes as nemo_gym
+from agent_env.serving.nemo_gym.ledger import Ledger
+from agent_env.serving.nemo_gym.paths import SessionPaths
+from agent_env.serving.problems import answer_errors, documented
+from agent_env.serving.routes import episodes, operations, scoring
+from agent_env.serving.service import Service
+from agent_env.version import VERSION
+
+
+def make_app(service: Service, token: str | None) -> ASGIApp:
+    app = FastAPI(
+        title="kernel-agent-env",
+        summary="Scores GPU kernels that language models write.",
+        version=VERSION,
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        max_body_size=service.info.max_request_bytes,
+        responses=documented(401 if token else 403),
+        # Only for the OpenAPI page to offer a field for the token. The guard does the checking.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
+    )
+    app.state.service, app.state.ledger = service, Ledger(service.sessions)
+    for routes in (scoring, episodes, nemo_gym, operations):
+        app.include_router(routes.router)
+    answer_errors(app)
+    return CountResponses(Guard(SessionPaths(app), token), service.metrics)

@@ -1,0 +1,1 @@
+"""NeMo Gym's resources-server protocol, which verifiers speaks too."""

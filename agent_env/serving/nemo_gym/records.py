@@ -1,0 +1,72 @@
+"""The protocol's bodies. A dataset's row may hold anything else, which is ignored."""
+
+from typing import Any, Self
+
+from pydantic import Field
+
+from agent_env.episode import Episode
+from agent_env.records import Record, Task
+from agent_env.serving.service import digest
+
+
+class RowFields(Record):
+    kernel_task: str | Task | None = Field(default=None, description="the id of one of the server's tasks, or your own")
+    prompt_sha256: str | None = Field(default=None, description="With one, the server's prompt must still be that.")
+
+
+class Row(RowFields):
+    """A line of a dataset."""
+
+    task_id: str
+    responses_create_params: dict[str, Any]
+
+    @classmethod
+    def of(cls, named: str | Task, episode: Episode) -> Self:
+        tools = [{"type": "function", **tool["function"], "strict": False} for tool in episode.tools]
+        return cls(
+            kernel_task=named,
+            prompt_sha256=digest(episode.messages),
+            task_id=episode.task.id,
+            responses_create_params={"input": episode.messages, "tools": tools},
+        )
+
+
+class RowsRequest(Record):
+    tasks: list[str | Task] = Field(max_length=10_000, description="ids of the server's tasks, or tasks of your own")
+
+
+class Seed(RowFields):
+    """An agent sends the row itself. An environment server names the session, and sends the row as `task_data`."""
+
+    resources_session_id: str | None = Field(default=None, min_length=1)
+    task_data: RowFields | None = None
+
+
+class NamedSession(Record):
+    resources_session_id: str = Field(min_length=1)
+
+
+class Seeded(Record):
+    resources_session_id: str | None = None
+
+
+class Verify(Record):
+    responses_create_params: dict[str, Any]
+    response: dict[str, Any]
+
+
+class Outcome(Record):
+    reward: float = Field(description="The protocol has no null, so this is 0 and means nothing with `mask_sample`.")
+    mask_sample: bool = False
+    failure_kind: str | None = None
+    failure_reason: str | None = None
+    correct: bool = Field(default=False, description="whether any submission was")
+    submissions: int = 0
+
+    @classmethod
+    def masked(cls, kind: str, reason: str) -> Self:
+        return cls(reward=0.0, mask_sample=True, failure_kind=kind, failure_reason=reason)
+
+
+class Verified(Verify, Outcome):
+    pass

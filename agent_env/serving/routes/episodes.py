@@ -1,0 +1,102 @@
+"""Episodes that the server keeps, for clients in any language."""
+
+import secrets
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import APIRouter, HTTPException
+from pydantic import ConfigDict, Field
+
+from agent_env.records import Record, Task, Verdict
+from agent_env.serving.problems import OF_A_BODY, documented
+from agent_env.serving.service import TheService
+from agent_env.serving.sessions import Session
+from agent_env.tools.schemas import SUBMIT
+
+router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
+
+
+class NewEpisode(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    task: str | Task = Field(description="the id of one of the server's tasks, or a task of your own")
+
+
+class ToolCall(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    arguments: dict[str, Any] | str | None = Field(default=None, description="an object, or the model's JSON text")
+
+
+class Standing(Record):
+    done: bool
+    submissions_left: int
+    reward: float | None = Field(description="if it ends now. Null if a submission went unmeasured: never pay it 0.")
+
+
+class EpisodeState(Standing):
+    id: str
+    task_id: str
+    messages: list[dict[str, str]] = Field(description="the prompt, in Chat Completions form")
+    tools: list[dict[str, Any]]
+    verdicts: list[Verdict]
+
+
+class CallResult(Standing):
+    observation: str = Field(description="all that the model may be shown")
+    verdict: Verdict | None
+
+
+@router.post("", status_code=HTTPStatus.CREATED, responses=documented(*OF_A_BODY, 404, 429, 503))
+async def start_episode(service: TheService, request: NewEpisode) -> EpisodeState:
+    """Start an episode, with the budget that the server was given."""
+    episode_id, episode = secrets.token_hex(16), service.env.reset(service.task(request.task))
+    return _state(episode_id, service.sessions.open(episode_id, episode))
+
+
+@router.get("/{episode_id}", responses=documented(404, 422))
+async def show_episode(service: TheService, episode_id: str) -> EpisodeState:
+    """Where an episode stands. After a dropped connection, this says whether a submission was spent."""
+    return _state(episode_id, _found(service.sessions.get(episode_id)))
+
+
+@router.post("/{episode_id}/calls", responses=documented(*OF_A_BODY, 404, 429, 503))
+async def call_tool(service: TheService, episode_id: str, call: ToolCall) -> CallResult:
+    """Run a tool. A model's bad call gets an observation that says what to do. A 429 spends nothing."""
+    session = _found(service.sessions.get(episode_id))
+    if call.name == SUBMIT:
+        service.queue.require_room()
+    step = await session.call(call.name, call.arguments)
+    return CallResult(observation=step.observation, verdict=step.verdict, **dict(_standing(session)))
+
+
+@router.delete("/{episode_id}", responses=documented(404, 422))
+async def end_episode(service: TheService, episode_id: str) -> EpisodeState:
+    """End an episode once its calls are answered, and get its reward."""
+    return _state(episode_id, _found(await service.sessions.end(episode_id)))
+
+
+def _found(session: Session | None) -> Session:
+    if not session:
+        raise HTTPException(HTTPStatus.NOT_FOUND, "No episode has that id. It may have ended or expired.")
+    return session
+
+
+def _standing(session: Session) -> Standing:
+    episode = session.episode
+    return Standing(
+        done=episode.done or session.ended, submissions_left=episode.submissions_left, reward=session.reward
+    )
+
+
+def _state(episode_id: str, session: Session) -> EpisodeState:
+    episode = session.episode
+    return EpisodeState(
+        id=episode_id,
+        task_id=episode.task.id,
+        messages=episode.messages,
+        tools=episode.tools,
+        verdicts=[submission.verdict for submission in episode.submissions],
+        **dict(_standing(session)),
+    )

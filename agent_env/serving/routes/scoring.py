@@ -1,0 +1,66 @@
+"""The machine, its tasks, and verdicts with no episode."""
+
+from collections.abc import Callable
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Response
+
+from agent_env.records import Difficulty, Record, Split, Task, Verdict
+from agent_env.remote.wire import ScoreRequest, ServerInfo, ValidateRequest
+from agent_env.serving.problems import OF_A_BODY, documented
+from agent_env.serving.service import Service, TheService, digest
+
+router = APIRouter(prefix="/v1", tags=["scoring"])
+OF_A_VERDICT: dict[int | str, dict[str, Any]] = {
+    202: {"description": "Not measured yet. Send the same request again, at once."},
+    **documented(*OF_A_BODY, 404, 409, 429, 503),
+}
+
+
+class ListedTask(Record):
+    id: str
+    domain: str
+    split: Split | None
+    difficulty: Difficulty | None
+    labels: tuple[str, ...]
+    sha256: str
+
+
+@router.get("/info")
+async def info(service: TheService) -> ServerInfo:
+    """The GPU's specs, the compilers, and the terms on which this server scores."""
+    return service.info
+
+
+@router.get("/tasks")
+async def list_tasks(service: TheService) -> list[ListedTask]:
+    """The tasks that a request can name by id."""
+    return [ListedTask.model_validate(task, from_attributes=True) for task in service.tasks.values()]
+
+
+@router.get("/tasks/{task_id:path}", responses=documented(404, 422))
+async def show_task(service: TheService, task_id: str) -> Task:
+    """A task with its source."""
+    return service.task(task_id)
+
+
+@router.post("/score", response_model=Verdict, responses=OF_A_VERDICT)
+async def score(service: TheService, request: ScoreRequest) -> Verdict | Response:
+    """Build, check and time a submission. Its failure is a verdict like any other, with the status 200."""
+    return await _answer(service, request, partial(service.env.score, service.task(request.task), request.kernel_code))
+
+
+@router.post("/validate", response_model=Verdict, responses=OF_A_VERDICT)
+async def validate(service: TheService, request: ValidateRequest) -> Verdict | Response:
+    """`correct` if the task is fit to be scored, else `task_error` with the reason."""
+    return await _answer(service, request, partial(service.env.validate, service.task(request.task)))
+
+
+async def _answer(service: Service, request: ValidateRequest, measure: Callable[[], Verdict]) -> Verdict | Response:
+    if request.fingerprint not in (None, service.info.fingerprint):
+        raise HTTPException(HTTPStatus.CONFLICT, "The server's fingerprint is another. See /v1/info.")
+    # Of the whole request, so that two clients who chose the same id never get each other's verdict.
+    key = None if request.request_id is None else digest(request.model_dump())
+    return await service.queue.verdict(measure, key) or Response(status_code=HTTPStatus.ACCEPTED)

@@ -1,0 +1,79 @@
+"""All that the routes of one server share."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from http import HTTPStatus
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+
+from agent_env.env import KernelEnv, capacity_of, settings_of
+from agent_env.errors import InputError
+from agent_env.records import Task
+from agent_env.remote.wire import ServerInfo, Terms, room_for_code, what_shapes_a_verdict
+from agent_env.serving.metrics import Metrics
+from agent_env.serving.options import Bounds
+from agent_env.serving.problems import quoted
+from agent_env.serving.sessions import Sessions
+from agent_env.serving.work import WorkQueue
+from agent_env.version import VERSION
+
+
+class Service:
+    """Starts a worker, so that a machine which can't score says so before it takes a request."""
+
+    def __init__(self, env: KernelEnv, tasks: Iterable[Task], bounds: Bounds) -> None:
+        self.env, self.bounds, self.tasks = env, bounds, {task.id: task for task in tasks}
+        self.info, self.metrics = _describe(env, bounds), Metrics()
+        self.queue = WorkQueue(self.info.capacity, bounds.queue, self.metrics)
+        self.sessions = Sessions(bounds, self.queue, self.metrics)
+
+    def task(self, named: str | Task) -> Task:
+        """Never through `load_task`, which would read an id as a path on this machine."""
+        if isinstance(named, str):
+            if named not in self.tasks:
+                raise HTTPException(HTTPStatus.NOT_FOUND, f"No task has the id {quoted(named)}. See /v1/tasks.")
+            return self.tasks[named]
+        try:
+            named.model_dump_json()
+        except ValueError:
+            raise HTTPException(HTTPStatus.UNPROCESSABLE_ENTITY, "The task is not valid Unicode.") from None
+        return named
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _describe(env: KernelEnv, bounds: Bounds) -> ServerInfo:
+    settings = settings_of(env)
+    if (needed_mb := (room_for_code(settings.limits) >> 20) + 1) > bounds.max_request_mb:
+        raise InputError(f"--max-request-mb must be at least {needed_mb}, for the largest submission to fit")
+    machine = env.machine()
+    if not settings.device and not machine.gpu:
+        raise InputError("this machine has no GPU: pass --device cpu to score C++, or cuda to only compile CUDA")
+    terms = Terms(
+        device=settings.device or "cuda",
+        sandbox=machine.sandbox,
+        limits=settings.limits,
+        baseline=settings.rules.baseline,
+        advice=settings.advice,
+        reuse=settings.reuse,
+    )
+    return ServerInfo(
+        version=VERSION,
+        terms=terms,
+        machine=machine,
+        capacity=capacity_of(env),
+        max_request_bytes=bounds.max_request_mb << 20,
+        fingerprint=digest(what_shapes_a_verdict(VERSION, terms, machine)),
+    )
+
+
+async def _service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(_service_of)]

@@ -1,0 +1,41 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.serving.rig import InThread
+
+
+@pytest.fixture(autouse=True)
+def no_settings_from_outside(monkeypatch):
+    for name in ("TOKEN", "SERVER", "PATIENCE", "SANDBOX", "REUSE"):
+        monkeypatch.delenv(f"AGENT_ENV_{name}", raising=False)
+
+
+@pytest.fixture
+def threads():
+    with ThreadPoolExecutor(64) as pool:
+        yield pool
+
+
+@pytest.fixture
+def serve(threads):
+    """Starts servers with a scripted scorer. They stop before `threads` is waited for."""
+    started = []
+
+    def start(**options):
+        started.append(InThread(**options))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.stop()
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+@pytest.fixture
+def short_holds(monkeypatch):
+    monkeypatch.setattr("agent_env.serving.work.HOLD_S", 0.01)

@@ -1,0 +1,130 @@
+"""The protocol, without its packages. tests/integrations has their real clients."""
+
+import json
+
+import pytest
+
+from agent_env import Limits
+from tests.rigs.processes import wait_until
+from tests.runs.samples import TASK
+
+NEMO, VERIFIERS = "Python/3.13 aiohttp/3.14", "python-httpx/0.29"
+TRANSCRIPT = {"responses_create_params": {"input": "a"}, "response": {"output": ["\ud800"]}}
+
+
+class Rollout:
+    def __init__(self, server, seed=None, agent=NEMO):
+        self.server, self.headers = server, {"User-Agent": agent, "Content-Type": "application/json"}
+        self.seeded = self.post("seed_session", seed or {"kernel_task": TASK.id})
+        self.headers["Cookie"] = self.seeded.headers.get("Set-Cookie", "").partition(";")[0]
+
+    def post(self, name, body):
+        return self.server.post(f"/{name}", body=json.dumps(body), headers=self.headers)
+
+    def submit(self, code):
+        return self.post("submit_kernel", {"kernel_code": code})
+
+    def verify(self):
+        return self.post("verify", TRANSCRIPT)
+
+
+def test_a_row_is_played_and_paid(server):
+    (row,) = map(json.loads, server.post("/v1/nemo_gym/rows", {"tasks": [TASK.model_dump()]}).data.splitlines())
+    assert [tool["name"] for tool in row["responses_create_params"]["tools"]] == ["get_gpu_specs", "submit_kernel"]
+    rollout = Rollout(server, row)
+    assert b"CPU: a test's" in rollout.post("get_gpu_specs", {}).data
+    assert rollout.submit("correct").data.startswith(b"Correct. Speedup 2.00x")
+    paid = rollout.post("ng-rollout/0-1/verify", TRANSCRIPT).json()
+    assert TRANSCRIPT.items() <= paid.items()
+    assert (paid["reward"], paid["mask_sample"], paid["correct"]) == (pytest.approx(0.571, abs=1e-3), False, True)
+    assert rollout.verify().json() == paid
+    assert (server.metric("episodes"), rollout.submit("correct").status) == (0, 404)
+
+
+def test_a_row_made_for_other_terms_is_refused(server, serve):
+    row = server.post("/v1/nemo_gym/rows", {"tasks": [TASK.id]}).json()
+    for other in (serve(submissions=1), serve(limits=Limits(run_s=7))):
+        assert "Make the rows again" in Rollout(other, row).seeded.json()["detail"]
+
+
+@pytest.mark.parametrize("arguments", [None, [], "text", {"kernel_code": 1}, {"\ud800": 1}])
+def test_a_bad_call_is_answered_and_earns_0(server, arguments):
+    rollout = Rollout(server)
+    assert rollout.post("submit_kernel", arguments).data.endswith(b"No submission was spent.")
+    assert rollout.verify().json().items() >= {"reward": 0, "mask_sample": False}.items()
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"), [("infra_error", "infra_error"), ("not_run", "not_run"), ("raise", "infra_error")]
+)
+def test_an_unmeasured_episode_is_masked_in_each_clients_way(server, code, kind):
+    nemo, verifiers = Rollout(server), Rollout(server, agent=VERIFIERS)
+    for rollout in (nemo, verifiers):
+        rollout.submit("correct")
+        rollout.submit(code)
+    assert nemo.verify().json().items() >= {"mask_sample": True, "failure_kind": f"agent_env:{kind}"}.items()
+    assert verifiers.verify().status == 424
+
+
+def test_an_expired_session_is_masked(serve):
+    server = serve(idle_timeout=0.01)
+    rollout = Rollout(server)
+    server.wait_for("episodes", 0)
+    assert rollout.verify().json().items() >= {"mask_sample": True, "failure_kind": "session_lost"}.items()
+
+
+def test_a_model_gains_nothing_by_naming_a_route_as_its_tool(server):
+    rollout = Rollout(server, {"resources_session_id": "a", "task_data": {"kernel_task": TASK.id}})
+    rollout.submit("incorrect")
+    reseeded = rollout.post("seed_session", {"kernel_task": TASK.id})
+    assert (reseeded.status, reseeded.headers.get("Set-Cookie")) == (409, None)
+    for name in ("v1/score", "ng-rollout/a/v1/score", "compile"):
+        assert b"no such tool" in rollout.post(name, {"task": TASK.id, "kernel_code": "correct"}).data
+    rollout.post("close_session", {"resources_session_id": "guess"})
+    rollout.verify()
+    rollout.submit("correct")
+    assert rollout.verify().json().items() >= {"reward": 0, "mask_sample": False}.items()
+    assert server.scorer.scored == ["incorrect"]
+
+
+def test_a_named_session_is_seeded_once_and_never_after_its_close(server):
+    def seed(name, task=TASK.id):
+        return Rollout(server, {"resources_session_id": name, "task_data": {"kernel_task": task}})
+
+    seed("a").submit("correct")
+    again = seed("a")
+    assert again.seeded.json() == {"resources_session_id": "a"}
+    assert seed("a", TASK.model_dump() | {"source": "other"}).seeded.status == 409
+    for name in "aab":
+        assert server.post("/close_session", {"resources_session_id": name}).json() == {"resources_session_id": name}
+        assert seed(name).seeded.status == 409
+    assert again.verify().json()["correct"]
+
+
+def test_a_call_waits_out_a_full_queue_and_verify_waits_for_the_call(serve, threads):
+    server = serve(queue=0)
+    for _ in range(4):
+        threads.submit(server.score, "correct held")
+    server.wait_for("submissions", 4)
+    rollout = Rollout(server)
+    threads.submit(rollout.submit, "correct")
+    server.wait_for("submissions", 5)
+    verified = threads.submit(rollout.verify)
+    wait_until(verified.running)
+    server.get("/health")
+    server.scorer.gate.set()
+    assert verified.result().json()["correct"]
+
+
+def test_masked_rollouts_are_left_out_of_the_figures(server):
+    rollouts = [(0, 1.0, False), (0, 0.5, False), (0, 0.0, True), (1, 0.0, True)]
+    body = [dict(zip(("_ng_task_index", "reward", "mask_sample"), each, strict=True)) for each in rollouts]
+    figures = server.post("/aggregate_metrics", {"verify_responses": body}).json()
+    assert figures["key_metrics"] == {
+        "mean/reward": 0.75,
+        "coverage/measured_rollouts": 2,
+        "coverage/masked_rollouts": 2,
+        "coverage/measured_tasks": 1,
+        "coverage/fully_masked_tasks": 1,
+    }
+    assert [(each["_ng_task_index"], each["min/reward"]) for each in figures["group_level_metrics"]] == [(0, 0.5)]
