@@ -24,10 +24,11 @@ from nemo_gym.testing.session_conformance import check_resources_session_contrac
 from omegaconf import OmegaConf
 from responses_api_agents.simple_agent.app import SimpleAgent, SimpleAgentConfig
 
-from tests.rigs.scripted_model import ScriptedModel, by_turn, call, response, submit
+from tests.rigs.scripted_model import by_turn, call, response, submit
 from tests.serving.process import KERNEL, ROOT, nemo_gym_rows, serving
 
-REQUIRED = dict(id="r", created_at=0, model="m", parallel_tool_calls=True, tool_choice="auto", tools=[], usage=None)
+REQUIRED = {"id": "r", "created_at": 0, "model": "m", "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+REQUIRED |= {"usage": None}
 DONE = {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": []}
 SCRIPT = by_turn(
     response(call("get_gpu_specs", id="1"), **REQUIRED),
@@ -36,6 +37,12 @@ SCRIPT = by_turn(
     response(submit(KERNEL, id="4"), **REQUIRED),
     response(DONE, **REQUIRED),
 )
+model = FastAPI()
+
+
+@model.post("/{path:path}")
+def reply(body: dict):
+    return SCRIPT(body)
 
 
 @contextmanager
@@ -67,11 +74,11 @@ def rows(url):
 def post(url):
     """Posts to the agent of the example's config, or to an environment server around it."""
     with ExitStack() as stack:
-        model = stack.enter_context(ScriptedModel(SCRIPT))
-        listeners = {name: socket.create_server(("127.0.0.1", 0)) for name in ("agent", "environment")}
+        listeners = {name: socket.create_server(("127.0.0.1", 0)) for name in ("agent", "environment", "model")}
         at = {name: {"host": "127.0.0.1", "port": each.getsockname()[1]} for name, each in listeners.items()}
-        config = OmegaConf.load(ROOT / "examples/nemo_gym.yaml")
-        config.policy_model = {"responses_api_models": {"m": {"host": "127.0.0.1", "port": model.server_port}}}
+        config = OmegaConf.load(ROOT / "examples/nemo_gym/config.yaml")
+        config.policy_model = {"responses_api_models": {"m": at["model"]}}
+        config.observability_enabled = True
         config.kernels.resources_servers.kernels.port = httpx.URL(url).port
         (agent := config.kernel_agent.responses_api_agents.simple_agent).update(at["agent"])
         patch = stack.enter_context(pytest.MonkeyPatch.context())
@@ -88,11 +95,12 @@ def post(url):
             cleanup_timeout_seconds=600,
             **at["environment"],
         )
-        servers = [
-            SimpleAgent(config=agent_config, server_client=client),
-            SingleAgentTurnEnvironmentServer(config=environment_config, server_client=client),
+        apps = [
+            SimpleAgent(config=agent_config, server_client=client).setup_webserver(),
+            SingleAgentTurnEnvironmentServer(config=environment_config, server_client=client).setup_webserver(),
+            model,
         ]
-        stack.enter_context(running(dict(zip(listeners.values(), (s.setup_webserver() for s in servers), strict=True))))
+        stack.enter_context(running(dict(zip(listeners.values(), apps, strict=True))))
         http = stack.enter_context(httpx.Client(timeout=600, trust_env=False))
 
         def post(name, path, body):

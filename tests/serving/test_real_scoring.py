@@ -56,7 +56,7 @@ def test_the_example_runs_and_imports_no_torch(real):
 
 
 def test_the_nemo_gym_example_runs(real, tmp_path):
-    output = python("examples/nemo_gym_episode.py", real.url, tmp_path / "rows.jsonl").stdout
+    output = python("examples/nemo_gym/episode.py", real.url, tmp_path / "rows.jsonl").stdout
     assert output.startswith("Correct.") and float(output.split()[-1]) > 0.1
     ids = [json.loads(line)["kernel_task"] for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
     assert ids and all(load_task(each).split != "test" for each in ids)

@@ -1,6 +1,6 @@
 """Writes a NeMo Gym dataset of the training tasks, then plays one row as NeMo Gym's agent does.
 
-Start `agent-env serve --device cpu`, then run `python examples/nemo_gym_episode.py http://127.0.0.1:8750 rows.jsonl`.
+Start `agent-env serve --device cpu`, then run `python examples/nemo_gym/episode.py http://127.0.0.1:8750 rows.jsonl`.
 """
 
 import json
@@ -23,7 +23,7 @@ training = [task["id"] for task in json.loads(ask("v1/tasks")) if task["split"] 
 dataset.write_text(ask("v1/nemo_gym/rows", {"tasks": training}))
 
 row = json.loads(ask("v1/nemo_gym/rows", {"tasks": ["edge_dot"]}))
-kernel = Path(__file__).with_name("kernels") / f"edge_dot_{json.loads(ask('v1/info'))['terms']['device']}.py"
+kernel = Path(__file__).parents[1] / "kernels" / f"edge_dot_{json.loads(ask('v1/info'))['terms']['device']}.py"
 ask("seed_session", row)
 print(ask("submit_kernel", {"kernel_code": kernel.read_text()}))
 print("Reward:", json.loads(ask("verify", row | {"response": {}}))["reward"])

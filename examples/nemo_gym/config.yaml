@@ -1,7 +1,8 @@
-# With no entrypoint, NeMo Gym takes the server as running already: `agent-env serve`.
+# The host and port are those of a running `agent-env serve`.
 kernels:
   resources_servers:
     kernels:
+      entrypoint: app.py
       host: 127.0.0.1
       port: 8750
       domain: coding
