@@ -48,7 +48,7 @@ class Link:
             retries=False,
             timeout=TIMEOUT,
         )
-        self._closed, self._outage = threading.Event(), threading.Lock()
+        self._closed, self._told = threading.Event(), False
 
     def get(self, path: str) -> bytes:
         """One try."""
@@ -89,7 +89,7 @@ class Link:
         if response.status not in (HTTPStatus.OK, HTTPStatus.ACCEPTED):
             wait = response.headers.get("Retry-After", "")
             raise Unanswered(self._describe(response), response.status, float(wait) if wait.isdecimal() else 0.0)
-        self._outage = threading.Lock()
+        self._told = False
         return response
 
     def _describe(self, response: urllib3.BaseHTTPResponse) -> str:
@@ -105,7 +105,8 @@ class Link:
         return printable((text.replace(self._token, "[hidden]") if self._token else text)[:SHOWN_CHARS]).rstrip(".")
 
     def _tell_once(self, failure: Unanswered) -> None:
-        if failure.status != HTTPStatus.TOO_MANY_REQUESTS and self._outage.acquire(blocking=False):
+        if failure.status != HTTPStatus.TOO_MANY_REQUESTS and not self._told:
+            self._told = True
             log.warning("The server at %s %s. Trying again for up to %g s.", self.url, failure, self._patience_s)
 
 

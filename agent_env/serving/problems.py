@@ -29,8 +29,13 @@ OF_A_BODY = (400, 413, 422)
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """Not by `model`, which would be listed under the media type of the route's success."""
-    content = {"application/json": {"schema": Problem.model_json_schema()}}
-    return {status: {"content": content, "description": MEANINGS[status]} for status in statuses}
+    return {status: {"content": _content_of(status), "description": MEANINGS[status]} for status in statuses}
+
+
+def _content_of(status: int) -> dict[str, Any]:
+    """Starlette itself refuses a length that is declared too large, in plain text."""
+    plain = {"text/plain": {"schema": {"type": "string"}}} if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE else {}
+    return {"application/json": {"schema": Problem.model_json_schema()}, **plain}
 
 
 def come_back_later(status: HTTPStatus, why: str) -> HTTPException:

@@ -1,11 +1,15 @@
+import asyncio
 import json
 
 import pytest
 
 from agent_env import KernelEnv, Verdict, list_tasks
+from agent_env.serving.options import Bounds
+from agent_env.serving.service import Service
 from tests.kernels import drift_task
 from tests.rigs.processes import wait_until
 from tests.runs.samples import TASK
+from tests.serving.rig import GatedScorer
 
 JSON = {"Content-Type": "application/json"}
 
@@ -83,16 +87,17 @@ def test_idle_episodes_expire(serve):
     assert (server.get(episode).status, server.metric("episodes")) == (404, 0)
 
 
-def test_an_episode_is_not_idle_while_it_is_scored(serve, threads):
-    server = serve(idle_timeout=1)
-    busy = start(server)
-    call = threads.submit(submit, server, busy, "correct held")
-    wait_until(lambda: server.scorer.scored)
-    later = start(server)
-    wait_until(lambda: server.get(later).status == 404)
-    assert server.get(busy).status == 200
-    server.scorer.gate.set()
-    assert call.result().json()["reward"] > 0
+def test_an_episode_is_not_idle_while_it_is_scored():
+    async def play():
+        service = Service(KernelEnv(device="cpu"), [], Bounds(idle_timeout=1e-9))
+        session = service.sessions.open("a", service.env.reset(TASK))
+        await session.call("submit_kernel", {"kernel_code": "correct"})
+        assert service.sessions.get("a") is session
+        await asyncio.sleep(0.001)
+        assert service.sessions.get("a") is None
+
+    with GatedScorer().installed():
+        asyncio.run(play())
 
 
 def test_episodes_are_bounded(serve):
@@ -136,7 +141,8 @@ def test_a_failure_is_tried_again(server):
 def test_a_large_body_is_refused(serve, chunked):
     server = serve(max_request_mb=4)
     body = json.dumps({"task": TASK.id, "kernel_code": " " * (4 << 20)}).encode()
-    assert server.post("/v1/score", body=iter([body]) if chunked else body, headers=JSON).status == 413
+    refused = server.post("/v1/score", body=iter([body]) if chunked else body, headers=JSON)
+    assert refused.status == 413 and b"Too Large" in refused.data
     assert server.score(" " * (3 << 20)).status == 200
 
 
