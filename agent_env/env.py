@@ -5,12 +5,14 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
+from agent_env.cluster.address import checked_address
 from agent_env.episode import Episode
-from agent_env.errors import InputError
+from agent_env.errors import InputError, SetupError
 from agent_env.records import (
     Baseline,
     Device,
@@ -32,6 +34,8 @@ from agent_env.tasks.catalog import load_task
 
 TaskName = Task | str | os.PathLike[str]
 DEFAULT_SUBMISSIONS = 4
+# Enough for the nodes that join later. A thread is only started when there is work for it.
+CLUSTER_THREADS = 1024
 
 
 class Server(Record):
@@ -49,10 +53,11 @@ class Settings(Record):
     advice: bool
     reuse: Reuse
     server: Server | None = None
+    ray: str | None = None
 
     def for_a_run(self) -> dict[str, Any]:
         """What shapes an episode or a verdict, and so must not change when a run is resumed."""
-        return self.model_dump(mode="json", exclude={"sandbox", "reuse", "server"})
+        return self.model_dump(mode="json", exclude={"sandbox", "reuse", "server", "ray"})
 
     def on_the_terms_of(self, server: Server, agreed: ServerInfo) -> Self:
         terms = dict(agreed.terms)
@@ -81,6 +86,8 @@ class KernelEnv:
             `torch.compile`, or the quicker.
         reuse: What the caches on disk keep. With `all`, the default, the same submission always gets the same verdict.
         advice: Feedback says where a kernel's time goes, and what it uses of the GPU.
+        ray: Score on the Ray cluster at this `HOST:PORT`, or with "auto" on the one that this process or machine is in.
+            The target is then `cuda` unless `device` says otherwise.
         submissions: An episode's budget.
         pay: Whether an episode earns the reward of its best submission or of its last.
         free_compile_errors: A submission that fails to compile spends no budget.
@@ -99,11 +106,14 @@ class KernelEnv:
         baseline: Baseline | None = None,
         reuse: Reuse | None = None,
         advice: bool | None = None,
+        ray: str | None = None,
         submissions: int | None = None,
         pay: Literal["best", "last"] = "best",
         free_compile_errors: bool = False,
         one_shot: bool = False,
     ) -> None:
+        if server is not None and ray is not None:
+            raise InputError("name a server or a Ray cluster, not both. To use both, start the server with --ray.")
         if one_shot and (free_compile_errors or submissions not in (None, 1)):
             raise InputError("one_shot means a single submission: leave out submissions and free_compile_errors")
         if submissions is None:
@@ -123,6 +133,7 @@ class KernelEnv:
                 rules=rules,
                 advice=advice or False,
                 reuse="all" if reuse is None else reuse,
+                ray=None if ray is None else checked_address(ray),
             )
         except ValidationError as error:
             raise InputError.from_validation(error) from None
@@ -136,7 +147,7 @@ class KernelEnv:
     def reset(self, task: TaskName) -> Episode:
         """Start an episode on a built-in task's id, a task file, or a `Task`."""
         loaded, running, settings = load_task(task), self._start(), self._settings
-        if not settings.device and not running.scorer.machine().gpu:
+        if not settings.device and not settings.ray and not running.scorer.machine().gpu:
             raise InputError('this machine has no GPU: pass device="cpu" to score C++, or "cuda" to only compile CUDA')
         return Episode(
             loaded, settings.device or "cuda", settings.rules, settings.limits, running.scorer, running.threads
@@ -187,7 +198,8 @@ class KernelEnv:
             if not self._running or self._running.pid != os.getpid():
                 scorer = self._new_scorer()
                 # Twice the capacity, so that a worker's next submission is already waiting there.
-                self._running = _Running(scorer, ThreadPoolExecutor(2 * scorer.capacity), os.getpid())
+                threads = max(2 * scorer.capacity, CLUSTER_THREADS if self._settings.ray else 0)
+                self._running = _Running(scorer, ThreadPoolExecutor(threads), os.getpid())
             return self._running
 
     def _new_scorer(self) -> Scorer:
@@ -202,6 +214,12 @@ class KernelEnv:
             self._settings = settings.on_the_terms_of(server, agreed)
             return RemoteScorer(server.url, agreed)
         method = Method(device=settings.device, baseline=settings.rules.baseline, advice=settings.advice)
+        if settings.ray:
+            if not find_spec("ray"):
+                raise SetupError('ray is not installed. Install the extra: pip install ".[ray]" in a clone.')
+            from agent_env.cluster.scorer import RayScorer
+
+            return RayScorer(settings.ray, method, settings.sandbox, settings.limits, settings.reuse)
         return SandboxScorer(method, settings.sandbox, settings.limits, settings.reuse)
 
 

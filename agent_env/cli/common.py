@@ -65,6 +65,10 @@ ServerOption = Annotated[
         help="Score on this `agent-env serve`, with its device, limits and method. A token goes in AGENT_ENV_TOKEN.",
     ),
 ]
+RayOption = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Score on this Ray cluster, from one of its machines: HOST:PORT or auto."),
+]
 RunTimeoutOption = Annotated[
     float | None,
     typer.Option(metavar="SECONDS", help=f"For all of a submission's calls together. By default {Limits().run_s:g}."),
@@ -96,6 +100,7 @@ class Scoring:
     reuse: ReuseOption = None
     advice: AdviceOption = False
     server: ServerOption = None
+    ray: RayOption = None
 
     def open_env(self, **episode_rules: Any) -> KernelEnv:
         try:
@@ -104,6 +109,7 @@ class Scoring:
             raise InputError(f"--run-timeout must be above 0, and is {self.run_timeout:g}") from None
         return KernelEnv(
             server=self.server,
+            ray=self.ray,
             device=self.device.value if self.device else None,
             sandbox=self.sandbox.value if self.sandbox else None,
             limits=limits,

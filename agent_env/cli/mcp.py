@@ -1,10 +1,9 @@
 """`agent-env mcp`."""
 
 from dataclasses import replace
-from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,11 +13,6 @@ from agent_env.sandbox.host.gpus import visible_gpus
 from agent_env.tasks.catalog import load_task
 
 
-class Pay(StrEnum):
-    best = "best"
-    last = "last"
-
-
 @common.takes_scoring_options
 def mcp(
     scoring: common.Scoring,
@@ -26,17 +20,17 @@ def mcp(
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder. Each start adds an episode to it.")],
     model: Annotated[str | None, typer.Option(metavar="NAME", help="What reports and exports call the agent.")] = None,
     submissions: Annotated[int | None, typer.Option(help="The episode's budget. By default 4.")] = None,
-    pay: Annotated[Pay, typer.Option(help="Whose reward the episode earns.")] = Pay.best,
+    pay: Annotated[Literal["best", "last"], typer.Option(help="Whose reward the episode earns.")] = "best",
 ) -> None:
     """Offer one episode to a coding agent, as an MCP server on standard input and output."""
     # Only version 2 has this module.
     if not (find_spec("mcp") and find_spec("mcp.server.mcpserver")):
-        raise SetupError("this needs version 2 or later of the package mcp: pip install 'kernel-agent-env[mcp]'")
+        raise SetupError('mcp 2 or later is not installed. Install the extra: pip install ".[mcp]" in a clone.')
     from agent_env.mcp.launch import serve_episode
 
     loaded = load_task(task)
     # With no target named, the prompt would wait for a worker to start, and clients allow only seconds for that.
-    if not scoring.device and visible_gpus():
+    if not (scoring.device or scoring.server) and visible_gpus():
         scoring = replace(scoring, device=common.DeviceName.cuda)
-    with scoring.open_env(submissions=submissions, pay=pay.value) as env:
+    with scoring.open_env(submissions=submissions, pay=pay) as env:
         serve_episode(env, loaded, out, model)

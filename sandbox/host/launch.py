@@ -1,6 +1,5 @@
 """What both ways of starting a worker have in common."""
 
-import os
 import secrets
 import socket
 from collections.abc import Callable
@@ -35,9 +34,9 @@ class Duty:
     keeps_builds: bool = True
 
 
-def jobs_for(workers: int) -> int:
+def jobs_for(workers: int, cores: int) -> int:
     """How many submissions each worker takes on at once."""
-    return max(2, min(MAX_JOBS, len(os.sched_getaffinity(0)) // workers))
+    return max(2, min(MAX_JOBS, cores // workers))
 
 
 def worker_config(duty: Duty, cache: Path) -> WorkerConfig:

@@ -7,12 +7,13 @@ from contextlib import closing
 from functools import cache, partial
 
 from agent_env.errors import SetupError
-from agent_env.records import Limits, Machine, Method, Reuse, Sandbox, Status, Task, Verdict
+from agent_env.records import Limits, Machine, Method, Reuse, Sandbox, Task, Verdict
 from agent_env.sandbox.host import image, local
 from agent_env.sandbox.host.connection import Connection
 from agent_env.sandbox.host.dispatch import Dispatcher
 from agent_env.sandbox.host.gpus import Gpu, visible_gpus
 from agent_env.sandbox.host.launch import Duty, jobs_for
+from agent_env.sandbox.host.screening import screen
 from agent_env.sandbox.host.station import Station
 from agent_env.sandbox.host.verdict_cache import VerdictCache
 from agent_env.tools.feedback import with_feedback
@@ -34,10 +35,13 @@ def choose_sandbox() -> Sandbox:
 
 
 class SandboxScorer:
-    def __init__(self, method: Method, sandbox: Sandbox | None, limits: Limits, reuse: Reuse) -> None:
+    def __init__(
+        self, method: Method, sandbox: Sandbox | None, limits: Limits, reuse: Reuse, jobs: int | None = None
+    ) -> None:
+        """`jobs` is for each worker. By default they share all of this machine's cores."""
         self.method, self.sandbox, self.limits = method, sandbox or choose_sandbox(), limits
         gpus: list[Gpu | None] = [*(visible_gpus() if method.device != "cpu" else [])] or [None]
-        self._jobs = jobs_for(len(gpus))
+        self._jobs = jobs or jobs_for(len(gpus), len(os.sched_getaffinity(0)))
         duties = [Duty(self.sandbox, limits, gpu, self._jobs, keeps_builds=reuse != "none") for gpu in gpus]
         self._stations = stations = [Station(partial(_connect, duty), method) for duty in duties]
         self._dispatcher = Dispatcher(stations, QUEUE_DEPTH * self._jobs)
@@ -56,28 +60,16 @@ class SandboxScorer:
         return self._stations[0].machine()
 
     def score(self, task: Task, code: str) -> Verdict:
-        code = code.removeprefix("\N{BYTE ORDER MARK}")
-        try:
-            too_large = len(code.encode()) > self.limits.code_kb << 10
-        except UnicodeEncodeError as error:
-            line = code.count("\n", 0, error.start) + 1
-            return self._refuse(task, "compile_error", f"line {line}: a character is not valid Unicode.")
-        if too_large:
-            return self._refuse(task, "rejected", f"The file is larger than {self.limits.code_kb} KB.")
-        measure = partial(self._dispatch, task, code)
-        return with_feedback(self._verdicts.get(task, code, measure) if self._verdicts else measure())
+        if isinstance(screened := screen(task, code, self.method, self.limits), Verdict):
+            return screened
+        measure = partial(self._dispatch, task, screened)
+        return with_feedback(self._verdicts.get(task, screened, measure) if self._verdicts else measure())
 
     def validate(self, task: Task) -> Verdict:
         return with_feedback(self._dispatch(task, None))
 
     def close(self) -> None:
         _close(self._stations, os.getpid())
-
-    def _refuse(self, task: Task, status: Status, cause: str) -> Verdict:
-        device = self.method.device or "cuda"
-        return with_feedback(
-            Verdict(status=status, phase="import", cause=cause, task_id=task.id, task_sha256=task.sha256, device=device)
-        )
 
     def _dispatch(self, task: Task, code: str | None) -> Verdict:
         with self._dispatcher.turn(task.sha256) as station:

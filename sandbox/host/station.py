@@ -3,13 +3,13 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from agent_env.errors import SetupError
 from agent_env.records import Device, Machine, Method, Status, Task, Verdict
 from agent_env.sandbox.contract.control import control_code, control_task
 from agent_env.sandbox.host.connection import Connection, WorkerLost
+from agent_env.sandbox.host.turns import Turns
 
 log = logging.getLogger("agent_env")
 
@@ -24,7 +24,7 @@ class Station:
         self._connection: Connection | None = None
         self._machine: Machine | None = None
         self._starting = threading.Lock()
-        self._turns = _Turns()
+        self._turns = Turns()
         self._closed = threading.Event()
 
     def machine(self) -> Machine:
@@ -99,29 +99,3 @@ class Station:
     def _require_open(self) -> None:
         if self._closed.is_set():
             raise SetupError("the scorer was closed")
-
-
-class _Turns:
-    """Many together or one alone. Those who wait to be alone go first."""
-
-    def __init__(self) -> None:
-        self._door, self._emptied = threading.Lock(), threading.Condition()
-        self._inside = 0
-
-    @contextmanager
-    def together(self) -> Iterator[None]:
-        with self._door, self._emptied:
-            self._inside += 1
-        try:
-            yield
-        finally:
-            with self._emptied:
-                self._inside -= 1
-                self._emptied.notify_all()
-
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        with self._door:
-            with self._emptied:
-                self._emptied.wait_for(lambda: not self._inside)
-            yield

@@ -144,6 +144,7 @@ def test_progress_comes_until_the_verdict_and_nothing_else_is_printed(bare_clien
     assert (bare_client.process.returncode, stored_episode_reward(*stored(tmp_path / "run")) > 0) == (0, True)
 
 
+@pytest.mark.full
 def test_a_killed_server_loses_nothing_and_leaves_nothing(bare_client, tmp_path, cpu):
     slow, name = dawdler(1)
     for number, code in enumerate((behaviour(), slow), 1):
@@ -162,7 +163,7 @@ def test_without_the_extra_it_says_so_and_help_works(tmp_path):
     without = [sys.executable, "-c", "import sys; sys.modules['mcp'] = None; from agent_env.cli import main; main()"]
     done = run("mcp", "edge_dot", "--out", tmp_path, program=without)
     (line,) = done.stderr.splitlines()
-    assert (done.returncode, done.stdout, "kernel-agent-env[mcp]" in line) == (3, "", True)
+    assert (done.returncode, done.stdout, ".[mcp]" in line) == (3, "", True)
     assert "MCP server" in run("--help", program=without).stdout
 
 
