@@ -47,10 +47,12 @@ def test_a_row_made_for_other_terms_is_refused(server, serve):
         assert "Make the rows again" in Rollout(other, row).seeded.json()["detail"]
 
 
-@pytest.mark.parametrize("arguments", [None, [], "text", {"kernel_code": 1}, {"\ud800": 1}])
-def test_a_bad_call_is_answered_and_earns_0(server, arguments):
+def test_a_bad_call_is_answered_and_earns_0(server):
     rollout = Rollout(server)
-    assert rollout.post("submit_kernel", arguments).data.endswith(b"No submission was spent.")
+    wrong = [json.dumps(each).encode() for each in (None, [], "text", {"kernel_code": 1}, {"\ud800": 1})]
+    for body in (*wrong, b"", b"\xff{", b'{"\xff": 1}', b"[" * 100_000, b"1" * 100_000):
+        answer = server.post("/submit_kernel", body=body, headers=rollout.headers)
+        assert answer.data.endswith(b"No submission was spent."), body[:20]
     assert rollout.verify().json().items() >= {"reward": 0, "mask_sample": False}.items()
 
 

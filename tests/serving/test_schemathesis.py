@@ -20,4 +20,3 @@ def test_generated_requests_get_documented_answers_and_no_5xx(serve, tmp_path, e
     result = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert server.scorer.scored and max(server.codes()) < 500
-    print(result.stdout[-1500:])
