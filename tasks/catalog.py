@@ -62,9 +62,14 @@ def base_id(task_id: str) -> str:
     return SIZE_SUFFIX.sub("", task_id)
 
 
+def without_numbers(source: str) -> str:
+    """The same for all sizes of a task."""
+    return NUMBER.sub("0", source.strip())
+
+
 def split_of(task: Task) -> Split | None:
     """A built-in task keeps its split when it comes back in a transcript or a table, at whatever sizes."""
-    return task.split or _built_in_splits().get(NUMBER.sub("0", task.source.strip()))
+    return task.split or _built_in_splits().get(without_numbers(task.source))
 
 
 def read_source(path: Path) -> str:
@@ -88,7 +93,7 @@ def _built_in_files() -> list[Path]:
 
 @cache
 def _built_in_splits() -> dict[str, Split | None]:
-    return {NUMBER.sub("0", task.source.strip()): task.split for task in list_tasks()}
+    return {without_numbers(task.source): task.split for task in list_tasks()}
 
 
 def _files_in(folder: Path) -> list[Path]:

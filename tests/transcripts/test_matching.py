@@ -105,6 +105,23 @@ def test_sizes_tell_variants_apart_only_where_they_are_stated(tmp_path):
         assert match(tmp_path, saying(f"{words}\n{block(CODE.replace('128', 'N'))}"), tasks=tasks) == expected
 
 
+def test_a_built_in_variant_is_taken_only_where_its_sizes_are_stated(tmp_path):
+    sampling = kernels.case("submissions", "cuda_fps")
+    for code, words, expected in [
+        (CODE, "num_src_nodes = 2708, num_edges = 10556, feat_dim = 16.", "edge_dot@2708x2708x10556x16"),
+        (CODE, "Cora has 2708 nodes.", "edge_dot"),
+        (sampling, "The points are (8, 4096, 3), and 1024 are picked.", "farthest_point_sampling@8x4096x1024"),
+        (sampling, "With 8 warps and 4096 bytes, up to 1024 threads.", "farthest_point_sampling"),
+    ]:
+        assert match(tmp_path, saying(f"{words}\n{block(code)}")) == (expected, "signature")
+
+
+def test_every_built_in_task_is_found_by_its_reference_at_any_size(tmp_path):
+    tasks = list_tasks(sizes="all")[::7]
+    rows = samples.write_rows(tmp_path / "pile.jsonl", *(prompted(block(task.source)) for task in tasks))
+    assert [finding.task_id for finding in preview_rescore(rows)] == [task.id for task in tasks]
+
+
 def test_a_users_copy_of_a_built_in_task_is_not_its_rival(tmp_path):
     assert match(tmp_path, submitting(CODE), tasks=[sized("mine", ("Sampled", "My"))]) == ("mine", "signature")
 

@@ -1,15 +1,16 @@
 """Tries each way to a transcript's task, the surest first. No verdict ever has a say."""
 
 import re
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
 
 from agent_env.errors import InputError
 from agent_env.records import Task
 from agent_env.runs.records import StoredSubmission
 from agent_env.tasks.catalog import list_tasks, load_task
 from agent_env.transcripts.code import texts_of
-from agent_env.transcripts.matching.inference import Inference, Match
+from agent_env.transcripts.matching.inference import Inference
+from agent_env.transcripts.matching.match import Match
 from agent_env.transcripts.matching.reference import Reference, fingerprint_of, reference_in
 from agent_env.transcripts.matching.signature import signature_of
 from agent_env.transcripts.matching.task_map import names_of
@@ -18,6 +19,7 @@ from agent_env.transcripts.syntax import tree_of
 
 KERNELBENCH_ID = re.compile(r"(level\d+/\d+)_.*")
 SAMPLE_NUMBER = re.compile(r"[-_:/#](?:sample[-_]?)?\d+$")
+REMEMBERED = 4096
 
 
 class Matcher:
@@ -47,7 +49,7 @@ class Matcher:
         asked = [reference_in(transcript.messages[:end], own) for end, own in zip(ends, signatures, strict=True)]
         signature, reference = signatures[-1], next(filter(None, reversed(asked)), None)
         if task := self._named.get(transcript.task_id or "") or self._named_by_request(transcript):
-            differs = reference and reference.fingerprint and reference.fingerprint != self._fingerprints[task.id]
+            differs = reference and reference.fingerprint and reference.fingerprint != _fingerprint(task.source)
             return _as_stated(task, transcript, "the reference in its prompt differs" if differs else "")
         if len({each.fingerprint for each in asked if each and each.fingerprint}) > 1:
             return Match(None, "ambiguous", "its submissions answer different references")
@@ -69,24 +71,23 @@ class Matcher:
         return next((self._named[name] for name in names if name in self._named and not name.isdigit()), None)
 
     def _by_reference(self, reference: Reference, fingerprint: str) -> Match:
-        if task := self._by_fingerprint.get(fingerprint):
+        if task := self._equal_to(reference.source, fingerprint):
             return Match(task, "reference", "its prompt holds this task")
         task = Task(id=f"prompt-{fingerprint[:12]}", domain="prompts", source=reference.source)
         return Match(task, "reference", "its prompt holds a task that is not a known one")
 
     @cached_property
-    def _fingerprints(self) -> dict[str, str | None]:
-        trees = ((name, tree_of(task.source)) for name, task in self._tasks.items())
-        return {name: fingerprint_of(tree) if tree else None for name, tree in trees}
-
-    @cached_property
-    def _by_fingerprint(self) -> dict[str | None, Task]:
-        """Among equal tasks the first stands, which is the user's."""
-        return {self._fingerprints[name]: task for name, task in reversed(self._tasks.items())}
+    def _equal_to(self) -> Callable[[str, str], Task | None]:
+        return lru_cache(REMEMBERED)(self._inference.equal_to)
 
     @cached_property
     def _inference(self) -> Inference:
         return Inference(self._tasks.values())
+
+
+@lru_cache(REMEMBERED)
+def _fingerprint(source: str) -> str | None:
+    return fingerprint_of(tree) if (tree := tree_of(source)) else None
 
 
 def _as_stated(task: Task, transcript: Transcript, evidence: str) -> Match:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cached_property
 from typing import NamedTuple
 
 WORD = re.compile(r"[a-z_][a-z0-9_]*+")
@@ -36,6 +37,15 @@ class Traits(NamedTuple):
     """The words of its id."""
     sizes: frozenset[str]
     """Numbers, `name=number` and `numberxnumber`."""
+
+
+class Text:
+    def __init__(self, text: str) -> None:
+        self._text, self.words = text, words_in(text)
+
+    @cached_property
+    def sizes(self) -> set[str]:
+        return sizes_in(self._text)
 
 
 def traits_of(task_id: str, tree: ast.Module) -> Traits:
