@@ -30,12 +30,16 @@ def _bytes(tree):
     return sum(tensor.nbytes for tensor in _tensors(tree))
 
 
+def _layout(tensor):
+    return tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _new_hollow(tensor):
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
 def _hollow(tensor):
-    return (
-        tensor
-        if tensor.is_meta
-        else torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-    )
+    return tensor if tensor.is_meta else _new_hollow(tensor)
 
 
 def _largest_result(operator, args, kwargs):
@@ -52,7 +56,7 @@ class _Counting(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.held = self.peak = self.operators = 0
-        self._storages = weakref.WeakSet()
+        self._storages, self._results = weakref.WeakSet(), {}
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         result = self._run(operator, args, kwargs or {})
@@ -78,20 +82,33 @@ class _Counting(TorchDispatchMode):
         hollow_args, hollow_kwargs = tree_map_only(torch.Tensor, _hollow, (args, kwargs))
         if any(argument.name == "device" for argument in operator._schema.arguments):
             hollow_kwargs["device"] = torch.device("meta")
-        result = _largest_result(operator, hollow_args, hollow_kwargs)
+        result = self._hollow_result(operator, hollow_args, hollow_kwargs)
         if real and all(tensor.numel() <= REAL_ELEMENTS for tensor in _tensors(result)):
             return operator(*args, **kwargs)
         return args[0] if changes_its_argument else result
 
+    def _hollow_result(self, operator, args, kwargs):
+        """Working out a shape is slow, and a loop asks for the same ones again and again."""
+        if operator.is_view:
+            return operator(*args, **kwargs)
+        call = repr((operator, tree_map_only(torch.Tensor, _layout, (args, kwargs))))
+        if call not in self._results:
+            self._results[call] = _largest_result(operator, args, kwargs)
+        return tree_map_only(torch.Tensor, _new_hollow, self._results[call])
 
-def footprint(task, *, forward=True):
+
+def model_and_inputs(task):
     module = {"__name__": "task"}
+    exec(compile(task.source, task.id, "exec"), module)
+    return module["Model"](*module["get_init_inputs"]()), module["get_inputs"]()
+
+
+def footprint(task):
     with torch.no_grad(), _Counting() as counting:
-        exec(compile(task.source, task.id, "exec"), module)
-        model, inputs = module["Model"](*module["get_init_inputs"]()), module["get_inputs"]()
+        model, inputs = model_and_inputs(task)
         state = [*model.parameters(), *model.buffers()]
         before, counting.peak, counting.operators = counting.held, counting.held, 0
-        outputs = _tensors(model(*inputs)) if forward else []
+        outputs = _tensors(model(*inputs))
     dtypes = frozenset(tensor.dtype for tensor in _tensors((inputs, state, outputs)))
     return Footprint(
         _bytes(inputs), _bytes(state), _bytes(outputs), counting.peak - before, counting.operators, dtypes, outputs
