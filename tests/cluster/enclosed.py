@@ -188,6 +188,20 @@ def test_work_waits_for_a_marked_node_to_join_and_keeps_its_verdicts(nodes, gpu_
 
 
 @pytest.mark.full
+def test_work_leaves_a_node_that_falls_silent(nodes, gpu_node, monkeypatch):
+    monkeypatch.setattr(fleet, "ROLL_CALL_S", 120)
+    by_id = {node.node_id: node for node in (gpu_node(), gpu_node())}
+    with KernelEnv(ray=nodes.address, reuse="builds") as env:
+        home = scene_of(env.score(TASK, "pass"))
+        silent = int(home.pid), by_id[home.node_id].all_processes["raylet"][0].process.pid
+        for pid in silent:
+            os.kill(pid, signal.SIGSTOP)
+        assert scene_of(env.score(TASK, "pass")).node_id != home.node_id
+        for pid in silent:
+            os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.full
 def test_a_mixed_cluster_is_refused(nodes, gpu_node, monkeypatch):
     monkeypatch.setattr(fleet, "ROLL_CALL_S", 120)
     gpu_node("A100"), gpu_node("H100")
