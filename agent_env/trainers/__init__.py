@@ -1,0 +1,1 @@
+"""Adapters for RL trainers. The public modules are `trl` and `verl`."""

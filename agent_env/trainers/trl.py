@@ -1,0 +1,116 @@
+"""A prompt dataset, an environment factory and a reward function for TRL's `GRPOTrainer`."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from datasets import Dataset
+from trl.trainer.utils import get_callable_name, is_async_callable
+
+from agent_env.env import KernelEnv, TaskName
+from agent_env.errors import InputError
+from agent_env.runs.rewards import Formula, find_formula
+from agent_env.tools.schemas import SUBMIT
+from agent_env.trainers.play import Outcome, Play
+from agent_env.trainers.prompts import prompts_for, unpack_task
+
+__all__ = ["environment_factory", "kernel_reward", "masked", "prompt_dataset"]
+
+log = logging.getLogger("agent_env")
+
+Rewards = list[float | None]
+
+
+class _Environment:
+    """TRL offers every public method but `reset` to the model, and makes its schema from its docstring.
+
+    The tools are async because TRL runs a batch's async tools together, and its others one by one.
+    """
+
+    _play: Play
+
+    def __init__(self, env: KernelEnv, formula: Formula) -> None:
+        self._env, self._formula = env, formula
+
+    def reset(self, task: object = None, **_: Any) -> None:
+        self._play = Play(self._env, unpack_task(task), self._formula)
+
+    async def get_gpu_specs(self) -> str:
+        """Describe the device that scores your kernel: its limits, memory and software versions. Costs nothing."""
+        return await self._play.call("get_gpu_specs")
+
+    async def submit_kernel(self, kernel_code: str) -> str:
+        """Compile a kernel, check it against the reference, and time it.
+
+        Args:
+            kernel_code: A whole Python file that defines ModelNew. Plain source, with no code fence.
+        """
+        return await self._play.call(SUBMIT, {"kernel_code": kernel_code})
+
+
+def prompt_dataset(env: KernelEnv, tasks: Iterable[TaskName] | None = None, *, test_tasks: bool = False) -> Dataset:
+    """A row for each task, whose prompt states `env`'s rules.
+
+    Args:
+        tasks: By default the built-in train split.
+        test_tasks: Accept tasks of the test split, as for an evaluation set.
+    """
+    return Dataset.from_list(
+        [
+            {"prompt": prompt.messages, "task_id": prompt.task.id, "task": prompt.packed_task}
+            for prompt in prompts_for(env, tasks, test_tasks=test_tasks)
+        ]
+    )
+
+
+def environment_factory(env: KernelEnv, *, reward: str | Formula = "default") -> Callable[[], Any]:
+    """For the trainer's argument of this name. `reward` is a formula, or the name of one."""
+    formula = find_formula(reward)
+    # Once training has begun, a scorer that can't start would only mask every episode.
+    env.machine()
+    return partial(_Environment, env, formula)
+
+
+def kernel_reward(
+    *,
+    environments: Sequence[object] | None = None,
+    log_metric: Callable[[str, float], None] | None = None,
+    **_: Any,
+) -> Rewards:
+    """For `reward_funcs`. None for an unmeasured episode, and for one of another environment."""
+    outcomes = _outcomes(environments)
+    ours = [outcome for outcome in outcomes if outcome]
+    for cause in sorted({outcome.unmeasured_because for outcome in ours if outcome.reward is None}):
+        log.warning("An unmeasured episode is masked. %s", cause)
+    if ours and log_metric:
+        log_metric("kernel/submitted", fmean(outcome.submitted for outcome in ours))
+        log_metric("kernel/correct", fmean(outcome.correct for outcome in ours))
+        log_metric("kernel/unmeasured", fmean(outcome.reward is None for outcome in ours))
+    return [outcome.reward if outcome else None for outcome in outcomes]
+
+
+def masked(reward_func: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap each further reward function in this. TRL masks an episode only if all of them give it None."""
+
+    def plain(**batch: Any) -> Rewards:
+        return _mask(reward_func(**batch), batch.get("environments"))
+
+    async def awaited(**batch: Any) -> Rewards:
+        return _mask(await reward_func(**batch), batch.get("environments"))
+
+    wrapped = awaited if is_async_callable(reward_func) else plain
+    wrapped.__name__ = get_callable_name(reward_func)
+    return wrapped
+
+
+def _mask(rewards: Rewards, environments: Sequence[object] | None) -> Rewards:
+    pairs = zip(_outcomes(environments), rewards, strict=True)
+    return [None if outcome and outcome.reward is None else reward for outcome, reward in pairs]
+
+
+def _outcomes(environments: Sequence[object] | None) -> list[Outcome | None]:
+    if environments is None:
+        raise InputError("the trainer has no environments: pass it environment_factory=environment_factory(env)")
+    return [each._play.outcome() if isinstance(each, _Environment) else None for each in environments]
