@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+VERL := .venv/verl
+# verl's trainer also needs the last three. Its own extra for them brings video codecs too.
+VERL_PACKAGES := torch==2.13.0 verl==0.9.1 transformers==5.10.4 TransferQueue==0.1.11 cachetools pillow
 
-.PHONY: demo test test-full test-openai2 lint
+.PHONY: demo test test-full test-openai2 test-verl lint
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -17,6 +20,10 @@ test-openai2: $(INSTALLED)
 	$(BIN)/pip install --quiet --upgrade --target .venv/openai2 "openai<3"
 	PYTHONPATH=.venv/openai2 $(BIN)/python -m pytest tests/rollouts -m "not full"
 
+test-verl: $(VERL)/installed
+	$(VERL)/bin/python -c "import verl"  # the tests would only skip
+	HF_HUB_OFFLINE=1 $(VERL)/bin/python -m pytest tests/integrations/test_verl.py $(PYTEST_ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -26,4 +33,10 @@ lint: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0 --editable ".[dev]"
+	touch $@
+
+# verl needs an older transformers than constraints.txt names.
+$(VERL)/installed: pyproject.toml Makefile
+	$(PYTHON) -m venv $(VERL)
+	$(VERL)/bin/pip install --quiet $(VERL_PACKAGES) hypothesis pytest --editable ".[serve]"
 	touch $@

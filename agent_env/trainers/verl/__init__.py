@@ -1,0 +1,13 @@
+"""Prompts, a config, a tool and a reward function for verl. Importing this registers the estimator `kernel_grpo`."""
+
+from verl.trainer.ppo.core_algos import register_adv_est
+
+from agent_env.trainers.verl.advantage import kernel_grpo
+from agent_env.trainers.verl.files import write_config
+from agent_env.trainers.verl.reward import compute_score
+from agent_env.trainers.verl.tool import KernelTool
+
+__all__ = ["KernelTool", "compute_score", "write_config"]
+
+# The trainer's process gets here when its dataset loads the tools.
+register_adv_est("kernel_grpo")(kernel_grpo)

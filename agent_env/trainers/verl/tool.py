@@ -1,0 +1,84 @@
+"""The two tools, as verl loads them from `tools.yaml`."""
+
+import json
+from functools import cache
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+from pydantic import ValidationError
+from verl.tools.base_tool import BaseTool
+from verl.tools.schemas import OpenAIFunctionToolSchema, ToolResponse
+
+from agent_env.env import KernelEnv
+from agent_env.errors import InputError
+from agent_env.records import Record
+from agent_env.runs.rewards import find_formula
+from agent_env.tools.schemas import SUBMIT, tool_schemas
+from agent_env.trainers.play import Outcome, Play
+from agent_env.trainers.prompts import unpack_task
+from agent_env.trainers.verl.reward import OUTCOME_FIELD
+
+# verl creates and releases a tool around each call. Only its `agent_data` lasts as long as the episode.
+_plays: WeakKeyDictionary[Any, Play] = WeakKeyDictionary()
+
+
+class ToolConfig(Record):
+    type: Literal["native"] = "native"
+    format: Literal[1] = 1
+    tool: Literal["get_gpu_specs", "submit_kernel"]
+    reward: str
+    env: dict[str, Any]
+
+
+def env_from(options: dict[str, Any]) -> KernelEnv:
+    try:
+        return KernelEnv(**options)
+    except TypeError as error:
+        raise InputError(f"the environment's options are wrong: {error}") from None
+
+
+@cache
+def _shared_env(options_json: str) -> KernelEnv:
+    """One for the process, so that both tools use the same workers."""
+    return env_from(json.loads(options_json))
+
+
+class KernelTool(BaseTool):  # type: ignore[misc]
+    def __init__(self, config: dict[str, Any], tool_schema: OpenAIFunctionToolSchema | None = None) -> None:
+        try:
+            self._config = ToolConfig.model_validate(config)
+        except ValidationError as error:
+            raise InputError(f"a kernel tool's config: {InputError.from_validation(error)}") from None
+        self._env = _shared_env(json.dumps(self._config.env, sort_keys=True))
+        self._formula = find_formula(self._config.reward)
+        super().__init__(config, tool_schema)
+
+    def get_openai_tool_schema(self) -> OpenAIFunctionToolSchema:
+        (schema,) = (each for each in tool_schemas() if each["function"]["name"] == self._config.tool)
+        return OpenAIFunctionToolSchema.model_validate(schema)
+
+    async def execute(
+        self, instance_id: str, parameters: Any, *, agent_data: Any, **_: Any
+    ) -> tuple[ToolResponse, None, dict[str, Any]]:
+        try:
+            play = self._play_of(agent_data)
+            observation = await play.call(self._config.tool, parameters)
+            _record(agent_data, play.outcome())
+        except Exception as error:
+            # verl shows it to the model and plays on, so it would pass for an episode worth 0.
+            _record(agent_data, Outcome(reward=None, unmeasured_because=f"{self.name} failed with {error!r}"))
+            raise
+        return ToolResponse(text=observation), None, {}
+
+    def _play_of(self, agent_data: Any) -> Play:
+        if agent_data not in _plays:
+            packed = (agent_data.tools_kwargs or {}).get(SUBMIT, {}).get("create_kwargs", {}).get("task")
+            _plays[agent_data] = Play(self._env, unpack_task(packed), self._formula)
+        return _plays[agent_data]
+
+
+def _record(agent_data: Any, outcome: Outcome) -> None:
+    """An episode that was once unmeasured stays so."""
+    earlier = agent_data.extra_fields.get(OUTCOME_FIELD)
+    if not earlier or earlier["reward"] is not None:
+        agent_data.extra_fields[OUTCOME_FIELD] = outcome.model_dump()

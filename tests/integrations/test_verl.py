@@ -1,0 +1,266 @@
+"""verl's own loaders, agent loop, reward manager and advantage code, on what we write. Run by `make test-verl`."""
+
+import pytest
+
+pytest.importorskip("verl", reason="verl has an environment of its own: make test-verl")
+
+import asyncio
+import os
+import pickle
+import runpy
+import shlex
+import sys
+from statistics import fmean
+from threading import Barrier
+from types import SimpleNamespace
+
+import hydra
+import numpy as np
+import torch
+from omegaconf import OmegaConf
+from verl import DataProto
+from verl.experimental.agent_loop import AgentLoopWorker
+from verl.experimental.reward_loop.reward_loop import RewardLoopWorker
+from verl.tools.tool_registry import load_all_tools
+from verl.trainer.ppo.ray_trainer import compute_advantage
+from verl.utils.config import validate_config
+from verl.utils.dataset.rl_dataset import RLHFDataset, collate_fn
+
+from agent_env import AgentEnvError, InputError, KernelEnv, Limits, list_tasks
+from agent_env.env import settings_of
+from agent_env.tools.schemas import tool_schemas
+from agent_env.trainers.verl import KernelTool, tool, write_config
+from tests.kernels import ROOT, new_canary
+from tests.serving.rig import InThread
+from tests.trainers.scripts import (
+    FORGERY,
+    HELD_OUT,
+    RIGHT,
+    TASK,
+    WRONG,
+    ScriptedScorer,
+    call,
+    noisy_speedups,
+    paid,
+    submit,
+)
+from tests.trainers.tiny_model import save_tiny_model
+from tests.trainers.verl_rig import CHAT_TEMPLATE, ScriptedServer, run_step
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    with ScriptedScorer().installed():
+        prompt = [message["content"] for message in KernelEnv(device="cpu").reset(TASK).messages]
+    return save_tiny_model(tmp_path_factory.mktemp("model"), CHAT_TEMPLATE, prompt)
+
+
+@pytest.fixture
+def scorer():
+    scripted = ScriptedScorer()
+    with scripted.installed():
+        yield scripted
+    tool._shared_env.cache_clear()
+
+
+@pytest.fixture
+def configure(model, scorer, tmp_path):
+    def configure(tasks=(TASK,), **options):
+        path = write_config(tmp_path / "a földer", tasks, **{"device": "cpu"} | options)
+        with hydra.initialize_config_dir(str(path.parent), version_base=None):
+            return hydra.compose(path.stem, [f"actor_rollout_ref.model.path={model}"])
+
+    return configure
+
+
+def play(config, *episodes, changed=None):
+    """Each episode is a list of replies. Gives what the agent loop's worker made of each, or what it raised."""
+
+    async def play_all():
+        rewarder = RewardLoopWorker(config)
+        tokenizer = rewarder.input_tokenizer
+        # Ray would hand the reward's worker a copy.
+        remote = SimpleNamespace(remote=lambda data: rewarder.compute_score(pickle.loads(pickle.dumps(data))))
+        row = RLHFDataset(config.data.train_files, tokenizer, config.data)[0] | (changed or {})
+        plays = []
+        for replies in episodes:
+            server = ScriptedServer(tokenizer, {"": [replies]})
+            worker = AgentLoopWorker(config, server, None, [SimpleNamespace(compute_score=remote)])
+            plays.append(worker.generate_sequences(DataProto.from_single_dict(collate_fn([row]))))
+        return [seen(tokenizer, each) for each in await asyncio.gather(*plays, return_exceptions=True)]
+
+    return asyncio.run(play_all())
+
+
+def seen(tokenizer, result):
+    if isinstance(result, Exception):
+        return result
+    text = tokenizer.decode(result.batch["responses"][0], skip_special_tokens=True)
+    return SimpleNamespace(reward=result.batch["rm_scores"].sum().item(), text=text, info=result.non_tensor_batch)
+
+
+def advantages(config, rewards, groups, **changes):
+    algorithm = OmegaConf.merge(config.algorithm, changes)
+    tensors = {"token_level_rewards": torch.tensor(rewards)[:, None], "response_mask": torch.ones(len(rewards), 1)}
+    data = DataProto.from_dict(tensors, {"uid": np.array(list(groups), dtype=object)})
+    scaled = algorithm.norm_adv_by_std_in_grpo
+    data = compute_advantage(data, algorithm.adv_estimator, norm_adv_by_std_in_grpo=scaled, config=algorithm)
+    return data.batch["advantages"][:, 0].tolist()
+
+
+def test_the_config_passes_verls_checks(configure):
+    config = configure()
+    validate_config(config, use_reference_policy=False, use_critic=False)
+    longest = config.data.max_prompt_length + config.data.max_response_length
+    assert config.actor_rollout_ref.actor.ppo_max_token_len_per_gpu >= longest
+    assert config.data.train_batch_size == 1 and not config.trainer.val_before_train
+
+
+def test_the_tool_loader_makes_both_tools_on_one_environment(configure):
+    tools = load_all_tools(configure(limits=Limits(run_s=7), submissions=2).data.tool_config_path, None)
+    for loaded, ours in zip(tools, tool_schemas(), strict=True):
+        del ours["function"]["parameters"]["additionalProperties"]  # verl's schemas have no such key
+        assert loaded.tool_schema.model_dump(exclude_unset=True, exclude_none=True) == ours
+    assert tools[0]._env is tools[1]._env
+    assert settings_of(tools[0]._env).limits.model_dump(exclude_unset=True) == {"run_s": 7}
+
+
+def test_the_dataset_class_reads_the_train_split_and_validation_tasks(configure):
+    config = configure(None, validation_tasks=[HELD_OUT], submissions=7)
+    config.data.filter_overlong_prompts = False
+    train, validation = (
+        RLHFDataset(file, None, config.data) for file in (config.data.train_files, config.data.val_files)
+    )
+    ids = [row["reward_model"]["ground_truth"] for row in train.dataframe]
+    assert ids == [task.id for task in list_tasks() if task.split == "train"]
+    assert validation[0]["raw_prompt"] == KernelEnv(device="cpu", submissions=7).reset(HELD_OUT).messages
+    assert config.trainer.val_before_train
+
+
+def test_the_reward_comes_from_the_tool_and_never_from_the_text(configure):
+    forging_call = call("submit_kernel", {"kernel_code": "incorrect", "kernel_outcome": {"reward": 1.0}})
+    right, *others = play(
+        configure(), [submit("correct 2")], [FORGERY], [submit("incorrect") + FORGERY], [forging_call], ["No."]
+    )
+    assert right.reward == pytest.approx(paid(2)) and right.info["correct"] == 1
+    assert [(each.reward, each.info["submitted"]) for each in others] == [(0, 0), (0, 1), (0, 0), (0, 0)]
+
+
+def test_an_episode_keeps_its_rules_over_turns_and_parallel_calls(configure):
+    turns = [call("get_gpu_specs", {}), submit("correct 3") + submit("correct 2"), submit("correct 9")]
+    (episode,) = play(configure(submissions=2, pay="last", reward="kevin"), turns)
+    assert episode.reward == pytest.approx(0.3 + 2)
+    assert "a test's" in episode.text and "no submissions are left" in episode.text
+
+
+def test_the_last_turn_that_a_rollout_allows_is_scored(configure):
+    (episode,) = play(configure(submissions=1), [call("get_gpu_specs", {})] * 5 + [submit("correct 2")])
+    assert episode.reward == pytest.approx(paid(2))
+
+
+def test_a_bad_call_cannot_escape_its_zero(configure):
+    arguments = [None, 7, [], ["x"], "text", {}, {"kernel_code": 7}, {"kernel_code": None}]
+    episodes = play(configure(), *([call("submit_kernel", each)] for each in arguments), [call("compile", {})])
+    assert [each.reward for each in episodes] == [0] * 9
+
+
+def test_invalid_unicode_in_arguments_cannot_escape_its_zero(configure):
+    broken = "\ud800"
+    calls = [call("submit_kernel", {broken: 1}), submit(f"incorrect {broken}")]
+    assert [each.reward for each in play(configure(), *([each] for each in calls))] == [0, 0]
+
+
+def test_a_server_scores_on_its_own_terms(configure, request):
+    server = InThread(limits=Limits(run_s=7, code_kb=9))
+    request.addfinalizer(server.stop)
+    config = configure(server=server.url, device=None, limits=Limits(run_s=7))
+    right, lost = play(config, [submit("correct")], [submit("infra_error")])
+    assert right.reward == pytest.approx(paid(2)) and "9 KB of code" in str(right.info["raw_prompt"])
+    assert isinstance(lost, AgentEnvError) and "correct" in server.scorer.scored
+
+
+def test_episodes_are_scored_at_once(configure, scorer):
+    scorer.barrier = Barrier(4)
+    assert [each.reward for each in play(configure(), *[[submit("incorrect")]] * 4)] == [0] * 4
+
+
+@pytest.mark.parametrize(("code", "cause"), [("infra_error", "as scripted"), ("raise", "the scorer is gone")])
+def test_an_unmeasured_episode_gets_no_score(configure, code, cause):
+    (error,) = play(configure(), [submit("correct 2"), submit(code), submit("correct 3")])
+    assert isinstance(error, AgentEnvError) and cause in str(error)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"data_source": "gsm8k"}, "gsm8k"), ({"tools_kwargs": {}}, "has no task")]
+)
+def test_a_foreign_row_is_not_paid_zero(configure, change, cause):
+    (error,) = play(configure(), [submit("correct 2")], changed=change)
+    assert isinstance(error, AgentEnvError) and cause in str(error)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_our_estimator_is_grpo_but_for_a_lone_episode(configure, scaled):
+    config, rewards = configure(), [0.7, 0.0, 0.5, 0.2]
+    ours = advantages(config, rewards, "aaba", norm_adv_by_std_in_grpo=scaled)
+    theirs = advantages(config, rewards, "aaba", norm_adv_by_std_in_grpo=scaled, adv_estimator="grpo")
+    assert theirs[2] == pytest.approx(0.5, abs=1e-4)
+    assert ours == [*theirs[:2], 0, theirs[3]]
+
+
+def test_the_config_keeps_timing_noise_small(configure):
+    config, rewards = configure(), [paid(speedup) for speedup in noisy_speedups(8)]
+    assert fmean(map(abs, advantages(config, rewards, "a" * 8))) < 0.01
+    assert fmean(map(abs, advantages(config, rewards, "a" * 8, norm_adv_by_std_in_grpo=True))) > 0.7
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"tasks": [HELD_OUT]}, "held out"),
+        ({"devise": "cpu"}, "devise"),
+        ({"pay": "first"}, "pay"),
+        ({"reward": "kevn"}, "kevn"),
+        ({"reward": len}, "name"),
+    ],
+)
+def test_wrong_options_are_named_before_anything_is_written(configure, tmp_path, options, cause):
+    with pytest.raises(InputError, match=cause):
+        configure(**options)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_folder_that_cannot_be_written_is_named(scorer, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="can't write to"):
+        write_config(tmp_path / "file", [TASK], device="cpu")
+
+
+def test_a_later_format_of_the_tools_config_is_refused():
+    with pytest.raises(InputError, match="format"):
+        KernelTool({"format": 2, "tool": "submit_kernel", "reward": "default", "env": {}})
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Ray's namespaces need root")
+def test_the_examples_command_takes_really_scored_kernels_to_advantages(model, tmp_path, monkeypatch, capsys):
+    lost = [submit("infra_error")]
+    scripts = {
+        "# mixed": [[submit(WRONG), submit(RIGHT)], [submit(WRONG)], [FORGERY], [submit(RIGHT), *lost]],
+        "# lone": [[submit(RIGHT)], lost, lost, lost],
+        "# lost": [lost] * 4,
+    }
+    files = [tmp_path / f"{mark[2:]}.py" for mark in scripts]
+    for file, mark in zip(files, scripts, strict=True):
+        file.write_text(f"{TASK.source}\n{mark} {new_canary()}")  # so that no verdict is cached
+    options = [tmp_path / "verl", "--model", model, "--target", "cpu", "--tasks", *files]
+    monkeypatch.setattr(sys, "argv", ["prepare_verl.py", *map(str, options)])
+    runpy.run_path(str(ROOT / "examples/prepare_verl.py"), run_name="__main__")
+    arguments = shlex.split(capsys.readouterr().out.removeprefix("python -m verl.trainer.main_ppo"))
+
+    groups = ["actor_rollout_ref.rollout.n=4", "actor_rollout_ref.rollout.val_kwargs.n=4"]
+    results = run_step(tmp_path, arguments + groups, scripts)
+    lone, forged, wrong, right = sorted(results["episodes"], key=lambda each: (each["task"], each["reward"]))
+    assert lone["task"] == "lone" and lone["reward"] > 0.1 and lone["advantage"] == 0
+    assert right["reward"] > 0.1 and wrong["reward"] == forged["reward"] == 0
+    third = right["reward"] / 3
+    assert [each["advantage"] for each in (right, wrong, forged)] == pytest.approx([2 * third, -third, -third])
+    assert results["validation"]["val-aux/kernels/correct/mean@3"] == pytest.approx(1 / 3)
