@@ -107,7 +107,8 @@ class _FastBuild:
         command += [] if any(flag.startswith("-std=") for flag in own) else [f"-std={self.toolchain.standard}"]
         command += ["--compiler-options", "-fPIC", REPORT_FLAG, *own]
         # <cmath> brings much of the C++ library for its special functions, and parsing that is a third of nvcc's time.
-        command += [] if "std" in NAME.findall(text + instances) else ["-D_GLIBCXX_BITS_SPECFUN_H"]
+        # Torch's headers count on what it brings.
+        command += [] if re.search(r"\bstd\b|c10/|ATen/", source) else ["-D_GLIBCXX_BITS_SPECFUN_H"]
         if _version(self.toolchain.nvcc_version) >= (12, 8):
             command.append("-static-global-template-stub=false")
         built = self._compile("device.cu", source, command, halves.device, plain=halves.plain)
