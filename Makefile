@@ -4,8 +4,9 @@ INSTALLED := .venv/installed
 VERL := .venv/verl
 # verl's trainer also needs the last three. Its own extra for them brings video codecs too.
 VERL_PACKAGES := torch==2.13.0 verl==0.9.1 transformers==5.10.4 TransferQueue==0.1.11 cachetools pillow
+NEMO_GYM_PYTHON ?= python3.13
 
-.PHONY: demo test test-full test-openai2 test-verl lint
+.PHONY: demo test test-full test-openai2 test-verl test-verifiers test-nemo-gym lint
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -23,6 +24,20 @@ test-openai2: $(INSTALLED)
 test-verl: $(VERL)/installed
 	$(VERL)/bin/python -c "import verl"  # the tests would only skip
 	HF_HUB_OFFLINE=1 $(VERL)/bin/python -m pytest tests/integrations/test_verl.py $(PYTEST_ARGS)
+
+test-verifiers: $(INSTALLED)
+	$(PYTHON) -m venv .venv/verifiers
+	.venv/verifiers/bin/pip install --quiet verifiers==0.4.0 pytest
+	$(call client-test,verifiers)
+
+test-nemo-gym: $(INSTALLED)
+	$(NEMO_GYM_PYTHON) -m venv .venv/nemo_gym
+	.venv/nemo_gym/bin/pip install --quiet nemo-gym==0.7.0 pytest
+	$(call client-test,nemo_gym)
+
+# The client has an environment of its own, and the server runs in ours.
+client-test = AGENT_ENV_TEST_PYTHON=$(abspath $(BIN))/python .venv/$(1)/bin/python -m pytest --noconftest \
+	tests/integrations/test_$(1).py $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """An environment in which a language model writes GPU kernels and is paid for them.
 
-These names are the whole public API. Importing them imports neither torch, docker nor openai.
+These names and the two modules in `trainers` are the whole public API.
+Importing this module imports neither torch, docker nor openai.
 """
 
 import importlib

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import ValidationError
 
@@ -20,6 +20,7 @@ from agent_env.records import (
     Limits,
     Machine,
     Method,
+    Pay,
     Record,
     Reuse,
     Sandbox,
@@ -108,7 +109,7 @@ class KernelEnv:
         advice: bool | None = None,
         ray: str | None = None,
         submissions: int | None = None,
-        pay: Literal["best", "last"] = "best",
+        pay: Pay = "best",
         free_compile_errors: bool = False,
         one_shot: bool = False,
     ) -> None:

@@ -15,6 +15,7 @@ Reuse = Literal["all", "builds", "none"]
 Split = Literal["train", "test"]
 Difficulty = Literal["easy", "medium", "hard"]
 Sizes = Literal["default", "small", "all"]
+Pay = Literal["best", "last"]
 Phase = Literal["task", "import", "build", "run"]
 Status = Literal[
     "correct",
@@ -68,7 +69,7 @@ class Limits(Record):
 
 class EpisodeRules(Record):
     submissions: int = Field(gt=0)
-    pay: Literal["best", "last"]
+    pay: Pay
     free_compile_errors: bool
     one_shot: bool
     baseline: Baseline = "eager"

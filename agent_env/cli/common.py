@@ -5,7 +5,7 @@ import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum, StrEnum
+from enum import IntEnum
 from typing import Annotated, Any
 
 import typer
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from agent_env.env import KernelEnv
 from agent_env.errors import InputError
-from agent_env.records import Limits, Status
+from agent_env.records import Baseline, Device, Limits, Reuse, Sandbox, Status
 from agent_env.reward import OWN_FAULT
 
 
@@ -25,33 +25,10 @@ class Exit(IntEnum):
     TASK = 4
 
 
-class DeviceName(StrEnum):
-    cpu = "cpu"
-    cuda = "cuda"
-
-
-class SandboxName(StrEnum):
-    docker = "docker"
-    local = "local"
-    none = "none"
-
-
-class BaselineName(StrEnum):
-    eager = "eager"
-    compile = "compile"
-    best = "best"
-
-
-class ReuseName(StrEnum):
-    all = "all"
-    builds = "builds"
-    none = "none"
-
-
 TaskArgument = Annotated[str, typer.Argument(help="A built-in task's id, or a KernelBench-style file.")]
-DeviceOption = Annotated[DeviceName | None, typer.Option(help="The target. By default cuda, where there is a GPU.")]
+DeviceOption = Annotated[Device | None, typer.Option(help="The target. By default cuda, where there is a GPU.")]
 SandboxOption = Annotated[
-    SandboxName | None,
+    Sandbox | None,
     typer.Option(
         envvar="AGENT_ENV_SANDBOX",
         help="By default docker where an engine and the image are there, else local. none gives no protection.",
@@ -74,11 +51,11 @@ RunTimeoutOption = Annotated[
     typer.Option(metavar="SECONDS", help=f"For all of a submission's calls together. By default {Limits().run_s:g}."),
 ]
 BaselineOption = Annotated[
-    BaselineName | None,
+    Baseline | None,
     typer.Option(help="What a speedup is against: the reference (the default), torch.compile of it, or the quicker."),
 ]
 ReuseOption = Annotated[
-    ReuseName | None,
+    Reuse | None,
     typer.Option(
         envvar="AGENT_ENV_REUSE", help="What the caches keep: verdicts and builds (the default), builds, or none."
     ),
@@ -110,11 +87,11 @@ class Scoring:
         return KernelEnv(
             server=self.server,
             ray=self.ray,
-            device=self.device.value if self.device else None,
-            sandbox=self.sandbox.value if self.sandbox else None,
+            device=self.device,
+            sandbox=self.sandbox,
             limits=limits,
-            baseline=self.baseline.value if self.baseline else None,
-            reuse=self.reuse.value if self.reuse else None,
+            baseline=self.baseline,
+            reuse=self.reuse,
             advice=self.advice or None,
             **episode_rules,
         )

@@ -36,7 +36,7 @@ def doctor(
 ) -> None:
     """Check the GPU, compilers, sandbox and cache, say how to mend each, and score a known-good kernel."""
     checks = []
-    for check in _checks_of_a_server(scoring) if scoring.server else _checks(scoring):
+    for check in _checks_elsewhere(scoring) if scoring.server or scoring.ray else _checks(scoring):
         checks.append(check)
         if not as_json:
             typer.echo(f"{typer.style(f'{check.result:4}', fg=COLOURS[check.result])}  {check.name:12}  {check.detail}")
@@ -48,13 +48,13 @@ def doctor(
 def _checks(scoring: common.Scoring) -> Iterator[Check]:
     device, sandbox = scoring.device, scoring.sandbox
     yield (docker := _docker(required=sandbox == "docker"))
-    sandbox = sandbox or common.SandboxName("docker" if docker.result == "ok" else "local")
+    sandbox = sandbox or ("docker" if docker.result == "ok" else "local")
     on_host = [] if sandbox == "docker" else [_cache(), *_missing_compiler()]
     yield from on_host
     if any(check.result == "FAIL" for check in (docker, *on_host)):
         return
     # A verdict from the cache would prove nothing.
-    with replace(scoring, sandbox=sandbox, reuse=common.ReuseName.none).open_env() as env:
+    with replace(scoring, sandbox=sandbox, reuse="none").open_env() as env:
         try:
             machine = env.machine()
         except SetupError as error:
@@ -66,20 +66,22 @@ def _checks(scoring: common.Scoring) -> Iterator[Check]:
         yield _known_good(env, "cuda" if machine.gpu or device == "cuda" else "cpu")
 
 
-def _checks_of_a_server(scoring: common.Scoring) -> Iterator[Check]:
+def _checks_elsewhere(scoring: common.Scoring) -> Iterator[Check]:
     """Nothing of this machine matters then."""
+    name = "server" if scoring.server else "cluster"
     with scoring.open_env() as env:
         try:
             machine, settings = env.machine(), settings_of(env)
         except AgentEnvError as error:
-            yield Check(name="server", result="FAIL", detail=str(error))
+            yield Check(name=name, result="FAIL", detail=str(error))
             return
-        terms = f"device {settings.device}, baseline {settings.rules.baseline}, {settings.limits.run_s:g} s to run"
-        yield Check(name="server", result="ok", detail=terms)
+        device = settings.device or "cuda"
+        terms = f"device {device}, baseline {settings.rules.baseline}, {settings.limits.run_s:g} s to run"
+        yield Check(name=name, result="ok", detail=terms)
         yield from _sandbox_and_compiler(machine)
-        if machine.gpu and settings.device == "cuda":
+        if machine.gpu and device == "cuda":
             yield Check(name="GPU", result="ok", detail=machine.gpu.name)
-        yield _known_good(env, settings.device or "cuda")
+        yield _known_good(env, device)
 
 
 def _sandbox_and_compiler(machine: Machine) -> Iterator[Check]:

@@ -31,6 +31,6 @@ def mcp(
     loaded = load_task(task)
     # With no target named, the prompt would wait for a worker to start, and clients allow only seconds for that.
     if not (scoring.device or scoring.server) and visible_gpus():
-        scoring = replace(scoring, device=common.DeviceName.cuda)
+        scoring = replace(scoring, device="cuda")
     with scoring.open_env(submissions=submissions, pay=pay) as env:
         serve_episode(env, loaded, out, model)

@@ -1,7 +1,6 @@
 """`agent-env rollout`."""
 
 import json
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,29 +9,16 @@ from pydantic import SecretStr
 
 from agent_env.cli import common
 from agent_env.cli.task_choice import PANEL, TaskChoice, takes_task_options
+from agent_env.env import settings_of
 from agent_env.errors import InputError
+from agent_env.records import Pay
 from agent_env.rollouts import launch
-from agent_env.rollouts.options import Endpoint, Policy
+from agent_env.rollouts.options import Api, Endpoint, Policy, TokensField
 from agent_env.rollouts.summary import RolloutSummary
 
 INTERRUPTED = 130
 USUAL = Endpoint(base_url="http://localhost")
 SERVER, SAMPLING, EPISODES = "Server (may change on resuming)", "Sampling", "Episodes"
-
-
-class ApiName(StrEnum):
-    chat = "chat"
-    responses = "responses"
-
-
-class TokensField(StrEnum):
-    max_tokens = "max_tokens"
-    max_completion_tokens = "max_completion_tokens"
-
-
-class Pay(StrEnum):
-    best = "best"
-    last = "last"
 
 
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
@@ -57,14 +43,14 @@ def rollout(
     concurrency: Annotated[int, _option(SERVER, "Episodes at once.")] = USUAL.concurrency,
     retries: Annotated[int, _option(SERVER, "For each request.")] = USUAL.retries,
     request_timeout: Annotated[float, _option(SERVER, "For one reply.", metavar="SECONDS")] = USUAL.request_timeout_s,
-    api: Annotated[ApiName, _option(SAMPLING, "Chat Completions or the Responses API.")] = ApiName.chat,
+    api: Annotated[Api, _option(SAMPLING, "Chat Completions or the Responses API.")] = "chat",
     temperature: Annotated[float | None, _option(SAMPLING, "By default the server's.")] = None,
     top_p: Annotated[float | None, _option(SAMPLING, "By default the server's.")] = None,
     seed: Annotated[int | None, _option(SAMPLING, "Each request gets its own, derived from this.")] = None,
     max_tokens: Annotated[int | None, _option(SAMPLING, "For one reply.")] = None,
     max_tokens_field: Annotated[
         TokensField, _option(SAMPLING, "OpenAI's reasoning models need max_completion_tokens.", metavar="NAME")
-    ] = TokensField.max_tokens,
+    ] = "max_tokens",
     extra_body: Annotated[str, _option(SAMPLING, "An object that is added to every request.", metavar="JSON")] = "{}",
     no_send_reasoning: Annotated[
         bool, _option(SAMPLING, "Store reasoning, but don't send it back.", "--no-send-reasoning")
@@ -73,7 +59,7 @@ def rollout(
     logprobs: Annotated[bool, _option(SAMPLING, "Store each reply's logprobs.", "--logprobs")] = False,
     token_ids: Annotated[bool, _option(SAMPLING, "Store each prompt's and reply's token ids.", "--token-ids")] = False,
     submissions: Annotated[int | None, _option(EPISODES, "An episode's budget. By default 4.")] = None,
-    pay: Annotated[Pay, _option(EPISODES, "Whose reward an episode earns.")] = Pay.best,
+    pay: Annotated[Pay, _option(EPISODES, "Whose reward an episode earns.")] = "best",
     free_compile_errors: Annotated[
         bool, _option(EPISODES, "A compile error spends no budget.", "--free-compile-errors")
     ] = False,
@@ -102,13 +88,13 @@ def rollout(
     )
     policy = Policy(
         model=model,
-        api=api.value,
+        api=api,
         temperature=temperature,
         top_p=top_p,
         seed=seed,
         extra_body=_parse_extra_body(extra_body),
         max_tokens=max_tokens,
-        max_tokens_field=max_tokens_field.value,
+        max_tokens_field=max_tokens_field,
         max_turns=max_turns,
         max_episode_tokens=max_episode_tokens,
         max_episode_s=max_episode_time,
@@ -119,10 +105,10 @@ def rollout(
         system_template=_read_template(system_template) if system_template else None,
         task_template=_read_template(task_template) if task_template else None,
     )
-    chosen = choice.tasks(tasks, scoring.device)
-    rules = {"submissions": submissions, "pay": pay.value, "free_compile_errors": free_compile_errors}
+    rules = {"submissions": submissions, "pay": pay, "free_compile_errors": free_compile_errors}
     try:
         with scoring.open_env(one_shot=one_shot, **rules) as env:
+            chosen = choice.tasks(tasks, settings_of(env).device)
             summary = launch.rollout(
                 env, chosen, endpoint=endpoint, policy=policy, out=out, samples=samples, reward=reward, progress=True
             )

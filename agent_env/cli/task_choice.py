@@ -1,23 +1,16 @@
 """The options that choose tasks."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from agent_env.cli.common import takes_options
-from agent_env.records import Sizes, Task
+from agent_env.records import Device, Sizes, Task
 from agent_env.tasks.selection import Filters, select_tasks
 
 PANEL = "Tasks"
-
-
-class SizesName(StrEnum):
-    default = "default"
-    small = "small"
-    all = "all"
 
 
 def _repeated(text: str, metavar: str = "NAME") -> Any:
@@ -33,16 +26,16 @@ class TaskChoice:
     label: Annotated[list[str] | None, _repeated("Only tasks with this label.")] = None
     without_label: Annotated[list[str] | None, _repeated("No task with this label.")] = None
     sizes: Annotated[
-        SizesName | None,
+        Sizes | None,
         typer.Option(help="Each task as it is written, at its small size, or at every size.", rich_help_panel=PANEL),
     ] = None
 
-    def tasks(self, folder: Path | None, device: str | None = None) -> list[Task]:
+    def tasks(self, folder: Path | None, device: Device | None = None) -> list[Task]:
         """A size that keeps a GPU busy takes minutes on one core. Tasks that are named are taken at their word."""
         usual: Sizes = "small" if device == "cpu" and not self.task else "default"
         wanted = (self.domain, self.split, self.difficulty, self.label, self.without_label)
         filters = Filters(*(values or () for values in wanted))
-        return select_tasks(folder, self.task or (), self.sizes.value if self.sizes else usual, filters)
+        return select_tasks(folder, self.task or (), self.sizes or usual, filters)
 
 
 takes_task_options = takes_options("choice", TaskChoice)

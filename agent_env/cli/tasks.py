@@ -7,6 +7,7 @@ import typer
 
 from agent_env.cli import common
 from agent_env.cli.task_choice import TaskChoice, takes_task_options
+from agent_env.env import settings_of
 from agent_env.tasks.catalog import load_task
 
 app = typer.Typer(help="List, show and validate tasks.", no_args_is_help=True)
@@ -51,9 +52,11 @@ def validate(
     as_json: common.JsonOption = False,
 ) -> None:
     """Check that tasks are fit to be scored, and say why one is not. Exits with 4 if any is unfit."""
-    tasks, verdicts = choice.tasks(folder, scoring.device), []
+    verdicts = []
     with scoring.open_env() as env:
-        if not scoring.device and not env.machine().gpu:
+        # A wrong folder or filter is reported before a worker is started.
+        tasks = choice.tasks(folder, device := settings_of(env).device)
+        if not device and not env.machine().gpu:
             tasks = choice.tasks(folder, "cpu")
         for task in tasks:
             verdicts.append(verdict := env.validate(task))

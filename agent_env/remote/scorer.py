@@ -6,10 +6,11 @@ from http import HTTPStatus
 
 from pydantic import ValidationError
 
-from agent_env.records import Machine, Phase, Status, Task, Verdict
+from agent_env.records import Machine, Method, Status, Task, Verdict
 from agent_env.remote.agreement import changes, fetch_info
 from agent_env.remote.link import Link, Unanswered
 from agent_env.remote.wire import ScoreRequest, ServerInfo, ValidateRequest, room_for_code
+from agent_env.sandbox.host.screening import screen
 from agent_env.tools.feedback import with_feedback
 
 log = logging.getLogger("agent_env")
@@ -30,8 +31,12 @@ class RemoteScorer:
         return self._agreed.machine
 
     def score(self, task: Task, code: str) -> Verdict:
-        request = ScoreRequest(task=task, kernel_code=code, **self._envelope())
-        return self._refuse_task(task) or self._refuse_code(task, code) or self._ask("/v1/score", task, request)
+        terms = self._agreed.terms
+        # Sent, code that is too large or not Unicode would fail on the way, and so escape its 0.
+        screened = self._refuse_task(task) or screen(task, code, Method(device=terms.device), terms.limits)
+        if isinstance(screened, Verdict):
+            return screened
+        return self._ask("/v1/score", task, ScoreRequest(task=task, kernel_code=code, **self._envelope()))
 
     def validate(self, task: Task) -> Verdict:
         request = ValidateRequest(task=task, **self._envelope())
@@ -42,18 +47,6 @@ class RemoteScorer:
 
     def _envelope(self) -> dict[str, str]:
         return {"request_id": secrets.token_hex(16), "fingerprint": self._agreed.fingerprint}
-
-    def _refuse_code(self, task: Task, code: str) -> Verdict | None:
-        """As the server would. Sent, such code would fail on the way, and so escape its 0."""
-        code, limit_kb = code.removeprefix("\N{BYTE ORDER MARK}"), self._agreed.terms.limits.code_kb
-        try:
-            too_large = len(code.encode()) > limit_kb << 10
-        except UnicodeEncodeError as error:
-            line = code.count("\n", 0, error.start) + 1
-            return self._verdict(task, "compile_error", f"line {line}: a character is not valid Unicode.", "import")
-        if too_large:
-            return self._verdict(task, "rejected", f"The file is larger than {limit_kb} KB.", "import")
-        return None
 
     def _refuse_task(self, task: Task) -> Verdict | None:
         """Whatever is submitted, or padded code could tip a large task over the limit."""
@@ -81,8 +74,8 @@ class RemoteScorer:
         except Unanswered:
             return "has changed since this client started"
 
-    def _verdict(self, task: Task, status: Status, cause: str, phase: Phase | None = None) -> Verdict:
+    def _verdict(self, task: Task, status: Status, cause: str) -> Verdict:
         device = self._agreed.terms.device
         return with_feedback(
-            Verdict(status=status, phase=phase, cause=cause, task_id=task.id, task_sha256=task.sha256, device=device)
+            Verdict(status=status, cause=cause, task_id=task.id, task_sha256=task.sha256, device=device)
         )

@@ -8,6 +8,8 @@ from pydantic import ConfigDict, Field, JsonValue, SecretStr, ValidationError, f
 from agent_env.errors import InputError
 from agent_env.records import Record
 
+Api = Literal["chat", "responses"]
+TokensField = Literal["max_tokens", "max_completion_tokens"]
 # The rollout has to know these, or reads replies in a way that they would break.
 NOT_IN_EXTRA_BODY = {
     **dict.fromkeys(("messages", "input", "tools", "previous_response_id"), "the episode sets it"),
@@ -63,13 +65,13 @@ class Policy(_Options):
     """The model and how it plays. It is stored with the run, and must stay the same when that is resumed."""
 
     model: str = Field(min_length=1)
-    api: Literal["chat", "responses"] = "chat"
+    api: Api = "chat"
     temperature: float | None = Field(default=None, ge=0)
     top_p: float | None = Field(default=None, gt=0, le=1)
     seed: int | None = Field(default=None, description="each request gets its own, derived from this")
     extra_body: dict[str, JsonValue] = Field(default={}, description="added to every request")
     max_tokens: int | None = Field(default=None, gt=0, description="for one reply")
-    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    max_tokens_field: TokensField = "max_tokens"
     max_turns: int | None = Field(default=None, gt=0, description="by default twice the submissions, plus four")
     max_episode_tokens: int | None = Field(default=None, ge=16, description="for an episode's replies together")
     max_episode_s: float | None = Field(default=None, gt=0, description="for an episode's replies together")

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from agent_env.records import Record, Verdict
+from agent_env.records import Pay, Record, Verdict
 
 Repair = Literal["none", "unique", "ambiguous"]
 # Values of `matched_by` that rest on likeness, and so can name a near twin of the task.
@@ -62,7 +62,7 @@ class StoredEpisode(Record):
     tools: tuple[dict[str, Any], ...] = ()
     turns: tuple[Turn, ...] = ()
     submissions: tuple[StoredSubmission, ...] = ()
-    pay: Literal["best", "last"] = "best"
+    pay: Pay = "best"
     stop_reason: str
     detail: str = ""
     outcome: Outcome = Field(

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from agent_env.records import Record, Status, Task
+from agent_env.records import Pay, Record, Status, Task
 from agent_env.runs.records import Repair, StoredSubmission, Turn
 
 Message = dict[str, Any]
@@ -28,7 +28,7 @@ class Transcript(Record):
     submissions: tuple[StoredSubmission, ...] | None = Field(default=None, description="where the format lists them")
     verbatim: bool = Field(default=False, description="we recorded it, so bad indentation is the model's own")
     turns: tuple[Turn, ...] = ()
-    pay: Literal["best", "last"] = "best"
+    pay: Pay = "best"
     problem: str = Field(default="", description="why it can't be read")
 
 
