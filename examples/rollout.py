@@ -18,13 +18,14 @@ def main() -> None:
         parser.add_argument(name)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     arguments = parser.parse_args()
+    sizes = "small" if arguments.device == "cpu" else "default"
     with KernelEnv(device=arguments.device, submissions=3) as env:
         summary = rollout(
             env,
-            [task for task in list_tasks() if task.domain == "graphs"],
+            [task for task in list_tasks(sizes=sizes) if task.domain == "graphs"],
             endpoint=Endpoint(base_url=arguments.base_url),
             policy=Policy(model=arguments.model, temperature=1.0, max_tokens=8192),
-            samples=4,
+            samples=2,
             out=arguments.out,
             reward=beats_pytorch,
             progress=True,
