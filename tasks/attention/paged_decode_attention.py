@@ -3,6 +3,7 @@ import math
 import torch
 import torch.nn as nn
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 batch, max_context, num_heads, num_kv_heads = 80, 2048, 32, 8
 head_dim, page_size = 128, 16
@@ -21,7 +22,9 @@ class Model(nn.Module):
         values = value_cache[page_table].flatten(1, 2).transpose(1, 2)
         visible = torch.arange(keys.shape[2], device=query.device) < context_lens.view(-1, 1, 1, 1)
         grouped = query.unflatten(1, (keys.shape[1], -1))
-        return F.scaled_dot_product_attention(grouped, keys, values, attn_mask=visible).flatten(1, 2)
+        # Not cuDNN, which has given wrong answers in masked decoding (PyTorch issue 193893).
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            return F.scaled_dot_product_attention(grouped, keys, values, attn_mask=visible).flatten(1, 2)
 
 
 def get_inputs():

@@ -42,6 +42,8 @@ def get_inputs():
     atom = torch.arange(count, dtype=torch.int32)[:, None]
     x, y, z = atom // side**2, atom // side % side, atom % side
     sites = torch.cat((x, y, z), dim=1) + 0.18 * torch.rand(count, 3) + torch.rand(3)
+    # With few digits, the distance across the box's edge is exact.
+    sites = (sites * 4096).round() / 4096
     # Each atom lists a run from a shuffle of the other sites in the 5 x 5 x 5 block around it.
     block = (torch.randperm(124, dtype=torch.int32) + 63) % 125
     slot = torch.arange(max_neighbours, dtype=torch.int32)

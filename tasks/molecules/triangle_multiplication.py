@@ -20,7 +20,7 @@ class Model(nn.Module):
         for norm in (self.norm_in, self.norm_out):
             nn.init.uniform_(norm.weight, 0.5, 1.5)
             nn.init.normal_(norm.bias, std=0.1)
-        self.to(torch.bfloat16)
+        self.to(torch.float16)
 
     def forward(self, pair, present):
         x = self.norm_in(pair)
@@ -31,7 +31,7 @@ class Model(nn.Module):
 
 
 def get_inputs():
-    pair = torch.randn(batch, num_residues, num_residues, channels, dtype=torch.bfloat16)
+    pair = torch.randn(batch, num_residues, num_residues, channels, dtype=torch.float16)
     return [pair, torch.rand(batch, num_residues) < 0.9]
 
 

@@ -28,8 +28,9 @@ class Model(nn.Module):
         psi, links, (minus, plus) = map(torch.view_as_complex, (spinor, links, self.projectors))
         result = torch.zeros_like(psi)
         for mu in range(4):
-            ahead = psi.roll(-1, mu) @ links[mu].mT
-            behind = (psi @ links[mu].conj()).roll(1, mu)
+            link = links[mu].unsqueeze(-3)
+            ahead = (link * psi.roll(-1, mu).unsqueeze(-2)).sum(-1)
+            behind = (link.conj() * psi.unsqueeze(-1)).sum(-2).roll(1, mu)
             result += torch.einsum("rs,...sc->...rc", minus[mu], ahead)
             result += torch.einsum("rs,...sc->...rc", plus[mu], behind)
         return torch.view_as_real(result)

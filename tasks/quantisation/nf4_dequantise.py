@@ -23,7 +23,8 @@ class Model(nn.Module):
 def get_inputs():
     tail = 0.96 + 0.015 * torch.rand(1)
     shares = torch.cat([torch.linspace(-1, 0, 8), torch.linspace(0, 1, 9)[1:]])
-    quantiles = torch.erfinv(shares * (2 * tail - 1))
+    # The logistic distribution's, which are close to the normal's.
+    quantiles = torch.atanh(shares * (2 * tail - 1))
     return [
         torch.randint(0, 256, (rows, columns // 2), dtype=torch.uint8),
         quantiles / quantiles[-1],

@@ -18,7 +18,7 @@ class Model(nn.Module):
 
     def forward(self, x, smoothing):
         smoothed = x * smoothing
-        scales = smoothed.abs().amax(dim=1).clamp(min=self.floor) / 127
+        scales = smoothed.abs().amax(dim=1).clamp(min=self.floor) * (1 / 127)
         return (smoothed / scales.unsqueeze(1)).round().to(torch.int8), scales
 
 

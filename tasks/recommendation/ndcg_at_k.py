@@ -20,7 +20,7 @@ class Model(nn.Module):
 
     def forward(self, scores, grades, lengths):
         padding = torch.arange(scores.shape[1], device=scores.device) >= lengths.unsqueeze(1)
-        gains = (grades.to(scores.dtype).exp2() - 1).masked_fill(padding, 0.0)
+        gains = ((1 << grades) - 1).to(scores.dtype).masked_fill(padding, 0.0)
         ranking = scores.masked_fill(padding, -math.inf).argsort(dim=1, descending=True, stable=True)
         discount = 1 / torch.arange(2, self.cutoff + 2, dtype=scores.dtype, device=scores.device).log2()
         gained = (gains.gather(1, ranking[:, : self.cutoff]) * discount).sum(1)

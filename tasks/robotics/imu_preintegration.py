@@ -35,7 +35,7 @@ class Model(nn.Module):
             angle = turn.norm(dim=1).clamp(min=1e-8)[:, None, None]
             step = angle.cos() * eye3 + angle.sin() / angle * skew(turn)
             step = step + 2 * (torch.sin(0.5 * angle) / angle).square() * turn[:, :, None] * turn[:, None]
-            coupling = -h * (rotation @ skew(accel[:, k]))
+            coupling = -h * torch.linalg.cross(rotation, accel[:, k, None])
             transition = eye.clone()
             transition[:, :, :3] = torch.cat((step.mT, coupling, 0.5 * h * coupling), dim=1)
             transition[:, 6:, 3:6] = h * eye3
@@ -45,7 +45,7 @@ class Model(nn.Module):
             covariance[:, 3:, 3:] += torch.cat((noise, 0.5 * h * noise), dim=2)
             gained = h[:, 0] * (rotation * accel[:, k, None]).sum(2)
             position = position + h[:, 0] * (velocity + 0.5 * gained)
-            velocity, rotation = velocity + gained, rotation @ step
+            velocity, rotation = velocity + gained, (rotation[..., None] * step[:, None]).sum(2)
         return rotation, velocity, position, covariance
 
 

@@ -21,8 +21,8 @@ class Model(nn.Module):
 
 def get_inputs():
     side = dim // block_size
-    priority = torch.rand(side, side) + torch.rand(side, 1)
-    kept = priority.flatten().topk(num_blocks).indices.sort().values
+    density = (torch.rand(side, 1) - 0.05).clamp(min=1e-6)
+    kept = (density / (1e-6 + torch.rand(side, side))).flatten().topk(num_blocks).indices.sort().values
     return [
         torch.searchsorted(kept, torch.arange(side + 1) * side, out_int32=True),
         (kept % side).int(),

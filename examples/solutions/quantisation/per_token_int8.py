@@ -28,15 +28,15 @@ __global__ void quantise_kernel(const Octet<__nv_bfloat16>* x, const Octet<float
     if (threadIdx.x % 32 == 0) warp_peaks[threadIdx.x / 32] = peak;
     __syncthreads();
     for (int w = 0; w < THREADS / 32; w++) peak = fmaxf(peak, warp_peaks[w]);
-    if (threadIdx.x == 0) scales[blockIdx.x] = peak / 127;
-    const float inverse = 127 / peak;
+    const float scale = peak * (1.0f / 127);
+    if (threadIdx.x == 0) scales[blockIdx.x] = scale;
     for (int i = threadIdx.x; i < octets; i += THREADS) {
         const auto values = x[row + i];
         const auto factors = smoothing[i];
         Octet<int8_t> rounded;
 #pragma unroll
         for (int j = 0; j < 8; j++)
-            rounded.at[j] = __float2int_rn(__bfloat162float(values.at[j]) * factors.at[j] * inverse);
+            rounded.at[j] = __float2int_rn(__bfloat162float(values.at[j]) * factors.at[j] / scale);
         codes[row + i] = rounded;
     }
 }
