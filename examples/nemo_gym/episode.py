@@ -20,7 +20,8 @@ def ask(path: str, body: Any = None) -> str:
 
 
 training = [task["id"] for task in json.loads(ask("v1/tasks")) if task["split"] != "test"]
-dataset.write_text(ask("v1/nemo_gym/rows", {"tasks": training}))
+# For verifiers, leave `unmeasured` out: it ignores the mask, and would pay 0.
+dataset.write_text(ask("v1/nemo_gym/rows", {"tasks": training, "unmeasured": "mask"}))
 
 row = json.loads(ask("v1/nemo_gym/rows", {"tasks": ["edge_dot"]}))
 kernel = Path(__file__).parents[1] / "kernels" / f"edge_dot_{json.loads(ask('v1/info'))['terms']['device']}.py"

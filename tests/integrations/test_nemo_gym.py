@@ -67,7 +67,7 @@ def url():
 
 @pytest.fixture(scope="module")
 def rows(url):
-    return [json.loads(line) for line in nemo_gym_rows(url).splitlines()]
+    return [json.loads(line) for line in nemo_gym_rows(url, unmeasured="mask").splitlines()]
 
 
 @pytest.fixture(scope="module")

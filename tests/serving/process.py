@@ -30,12 +30,12 @@ def serving(*options, token=None):
             process.terminate()
 
 
-def nemo_gym_rows(url, token=None):
+def nemo_gym_rows(url, token=None, **fields):
     """The lines of a task that `KERNEL` solves, and of one that is unfit, so that its episodes go unmeasured."""
     cases = {"drift": (ROOT / "tests/cases/tasks/drift_cpu.py").read_text(), "unfit": "raise ValueError"}
     body = {"tasks": [{"id": name, "domain": "tests", "source": source} for name, source in cases.items()]}
     headers = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
-    request = Request(f"{url}/v1/nemo_gym/rows", json.dumps(body).encode(), headers)
+    request = Request(f"{url}/v1/nemo_gym/rows", json.dumps(body | fields).encode(), headers)
     with build_opener(ProxyHandler({})).open(request) as response:
         return response.read().decode()
 

@@ -8,14 +8,14 @@ from agent_env import Limits
 from tests.rigs.processes import wait_until
 from tests.runs.samples import TASK
 
-NEMO, VERIFIERS = "Python/3.13 aiohttp/3.14", "python-httpx/0.29"
 TRANSCRIPT = {"responses_create_params": {"input": "a"}, "response": {"output": ["\ud800"]}}
 
 
 class Rollout:
-    def __init__(self, server, seed=None, agent=NEMO):
-        self.server, self.headers = server, {"User-Agent": agent, "Content-Type": "application/json"}
-        self.seeded = self.post("seed_session", seed or {"kernel_task": TASK.id})
+    def __init__(self, server, row=None):
+        self.server, self.headers = server, {"Content-Type": "application/json"}
+        self.row = row or {"kernel_task": TASK.id, "unmeasured": "mask"}
+        self.seeded = self.post("seed_session", self.row)
         self.headers["Cookie"] = self.seeded.headers.get("Set-Cookie", "").partition(";")[0]
 
     def post(self, name, body):
@@ -25,7 +25,7 @@ class Rollout:
         return self.post("submit_kernel", {"kernel_code": code})
 
     def verify(self):
-        return self.post("verify", TRANSCRIPT)
+        return self.post("verify", self.row | TRANSCRIPT)
 
 
 def test_a_row_is_played_and_paid(server):
@@ -59,13 +59,16 @@ def test_a_bad_call_is_answered_and_earns_0(server):
 @pytest.mark.parametrize(
     ("code", "kind"), [("infra_error", "infra_error"), ("not_run", "not_run"), ("raise", "infra_error")]
 )
-def test_an_unmeasured_episode_is_masked_in_each_clients_way(server, code, kind):
-    nemo, verifiers = Rollout(server), Rollout(server, agent=VERIFIERS)
-    for rollout in (nemo, verifiers):
+def test_an_unmeasured_episode_is_an_error_unless_its_row_asks_for_the_mask(server, code, kind):
+    rows = [
+        server.post("/v1/nemo_gym/rows", {"tasks": [TASK.id], **more}).json() for more in ({"unmeasured": "mask"}, {})
+    ]
+    masked, *others = (Rollout(server, row) for row in (*rows, {"kernel_task": TASK.id}))
+    for rollout in (masked, *others):
         rollout.submit("correct")
         rollout.submit(code)
-    assert nemo.verify().json().items() >= {"mask_sample": True, "failure_kind": f"agent_env:{kind}"}.items()
-    assert verifiers.verify().status == 424
+    assert masked.verify().json().items() >= {"mask_sample": True, "failure_kind": f"agent_env:{kind}"}.items()
+    assert [each.verify().status for each in others] == [424, 424]
 
 
 def test_an_expired_session_is_masked(serve):

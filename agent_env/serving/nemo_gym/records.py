@@ -1,12 +1,19 @@
 """The protocol's bodies. A dataset's row may hold anything else, which is ignored."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from agent_env.episode import Episode
 from agent_env.records import Record, Task
 from agent_env.serving.service import digest
+
+Unmeasured = Annotated[
+    Literal["error", "mask"],
+    Field(
+        description="What `/verify` gives an unmeasured episode: 424, or `mask_sample`, which verifiers would pay 0."
+    ),
+]
 
 
 class RowFields(Record):
@@ -18,21 +25,26 @@ class Row(RowFields):
     """A line of a dataset."""
 
     task_id: str
+    unmeasured: Unmeasured
     responses_create_params: dict[str, Any]
 
     @classmethod
-    def of(cls, named: str | Task, episode: Episode) -> Self:
+    def of(cls, named: str | Task, episode: Episode, unmeasured: Unmeasured) -> Self:
         tools = [{"type": "function", **tool["function"], "strict": False} for tool in episode.tools]
         return cls(
             kernel_task=named,
             prompt_sha256=digest(episode.messages),
             task_id=episode.task.id,
+            unmeasured=unmeasured,
             responses_create_params={"input": episode.messages, "tools": tools},
         )
 
 
 class RowsRequest(Record):
+    model_config = ConfigDict(extra="forbid")
+
     tasks: list[str | Task] = Field(max_length=10_000, description="ids of the server's tasks, or tasks of your own")
+    unmeasured: Unmeasured = "error"
 
 
 class Seed(RowFields):
@@ -50,9 +62,15 @@ class Seeded(Record):
     resources_session_id: str | None = None
 
 
-class Verify(Record):
+class Transcript(Record):
     responses_create_params: dict[str, Any]
     response: dict[str, Any]
+
+
+class Verify(Transcript):
+    """Clients send the row again. It says how to answer, since a lost session can't."""
+
+    unmeasured: Unmeasured = "error"
 
 
 class Outcome(Record):
@@ -68,5 +86,5 @@ class Outcome(Record):
         return cls(reward=0.0, mask_sample=True, failure_kind=kind, failure_reason=reason)
 
 
-class Verified(Verify, Outcome):
+class Verified(Transcript, Outcome):
     pass

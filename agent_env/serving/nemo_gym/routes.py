@@ -12,7 +12,17 @@ from agent_env.episode import Episode
 from agent_env.serving.nemo_gym.aggregate import Aggregate, Rollouts, aggregate
 from agent_env.serving.nemo_gym.ledger import Ledger
 from agent_env.serving.nemo_gym.paths import COOKIE
-from agent_env.serving.nemo_gym.records import NamedSession, Row, RowFields, RowsRequest, Seed, Seeded, Verified, Verify
+from agent_env.serving.nemo_gym.records import (
+    NamedSession,
+    Row,
+    RowFields,
+    RowsRequest,
+    Seed,
+    Seeded,
+    Transcript,
+    Verified,
+    Verify,
+)
 from agent_env.serving.problems import OF_A_BODY, documented
 from agent_env.serving.service import Service, TheService, digest
 from agent_env.tools.schemas import SUBMIT, SubmitKernel
@@ -40,7 +50,7 @@ SessionCookie = Annotated[str | None, Cookie(alias=COOKIE, description="set by `
 @router.post("/v1/nemo_gym/rows", response_class=JsonLines, responses=documented(404))
 def rows(service: TheService, request: RowsRequest) -> Response:
     """A dataset: a line for each task, with the prompt and the tools that this server's episodes have."""
-    made = (Row.of(named, service.env.reset(service.task(named))) for named in request.tasks)
+    made = (Row.of(named, service.env.reset(service.task(named)), request.unmeasured) for named in request.tasks)
     return JsonLines("".join(f"{json.dumps(row.model_dump())}\n" for row in made))
 
 
@@ -78,18 +88,19 @@ async def submit_kernel(service: TheService, request: Request, cookie: SessionCo
 
 
 @router.post("/verify", response_model=Verified, responses=documented(424))
-async def verify(ledger: TheLedger, body: Verify, request: Request, cookie: SessionCookie = None) -> Response:
+async def verify(ledger: TheLedger, body: Verify, cookie: SessionCookie = None) -> Response:
     """End the episode and pay it. The reward rests on what the server scored, and never on the transcript.
 
-    An unmeasured episode gets `mask_sample` if the client is NeMo Gym. Any other client gets 424.
+    An unmeasured episode gets 424, or `mask_sample` if its row asks for that.
     """
     outcome = await ledger.settle(cookie or "")
-    if outcome.mask_sample and not _heeds_the_mask(request):
+    if outcome.mask_sample and body.unmeasured == "error":
         raise HTTPException(
             HTTPStatus.FAILED_DEPENDENCY, f"Unmeasured, {outcome.failure_kind}: {outcome.failure_reason}"
         )
+    echo = {name: getattr(body, name) for name in Transcript.model_fields}
     # Not through pydantic, which refuses to write half of a surrogate pair. A model's text may hold one.
-    return Response(json.dumps(dict(body) | dict(outcome)), media_type="application/json")
+    return Response(json.dumps(echo | dict(outcome)), media_type="application/json")
 
 
 @router.post("/close_session")
@@ -125,8 +136,3 @@ async def _observe(service: Service, cookie: str | None, tool: str, arguments: s
     if not (session := service.sessions.get(cookie or "")):
         raise HTTPException(HTTPStatus.NOT_FOUND, "The episode is over, or was never seeded.")
     return (await session.call(tool, arguments)).observation
-
-
-def _heeds_the_mask(request: Request) -> bool:
-    """Only NeMo Gym is known to, and it sends everything by aiohttp. verifiers, on httpx, would pay the 0."""
-    return "aiohttp" in request.headers.get("user-agent", "")
