@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
 
 from agent_env.errors import AgentEnvError
 from agent_env.quoting import printable
@@ -63,6 +64,10 @@ def answer_errors(app: FastAPI) -> None:
     @app.exception_handler(RecursionError)
     async def too_deep(*_: object) -> JSONResponse:
         return response_for(HTTPException(HTTPStatus.BAD_REQUEST, "The body is nested too deeply."))
+
+    @app.exception_handler(ClientDisconnect)
+    async def cut_short(*_: object) -> JSONResponse:
+        return response_for(HTTPException(HTTPStatus.BAD_REQUEST, "The body was cut short."))
 
     @app.exception_handler(AgentEnvError)
     async def broken(_: Request, error: AgentEnvError) -> JSONResponse:

@@ -1,6 +1,7 @@
 """The protocol, without its packages. tests/integrations has their real clients."""
 
 import json
+import socket
 
 import pytest
 
@@ -54,6 +55,12 @@ def test_a_bad_call_is_answered_and_earns_0(server):
         answer = server.post("/submit_kernel", body=body, headers=rollout.headers)
         assert answer.data.endswith(b"No submission was spent."), body[:20]
     assert rollout.verify().json().items() >= {"reward": 0, "mask_sample": False}.items()
+
+
+def test_a_call_that_is_cut_short_is_no_server_error(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as client:
+        client.sendall(b"POST /submit_kernel HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+    assert wait_until(lambda: server.codes() - {200}) == {400}
 
 
 @pytest.mark.parametrize(
