@@ -21,6 +21,8 @@ log = logging.getLogger("agent_env")
 PATIENCE_VARIABLE, PATIENCE_S = "AGENT_ENV_PATIENCE", 600.0
 TIMEOUT = urllib3.Timeout(connect=10, read=60)
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 5.0
+# A server that takes the work and fails at it, over and over, would otherwise be asked for ever.
+FRESH_STARTS = 3
 KEPT_CONNECTIONS, SHOWN_CHARS = 1024, 200
 PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
@@ -56,28 +58,31 @@ class Link:
 
     def post(self, path: str, body: bytes) -> bytes:
         """Repeats the request until it has a result. Time in which the server works on it spends no patience."""
-        while (response := self._post_patiently(path, body)).status == HTTPStatus.ACCEPTED:
-            pass
-        return response.data
+        deadline, pause_s, fresh_starts = math.inf, FIRST_PAUSE_S, FRESH_STARTS
+        while True:
+            try:
+                if (response := self._send("POST", path, body)).status == HTTPStatus.OK:
+                    return response.data
+                if deadline < math.inf and fresh_starts:
+                    deadline, pause_s, fresh_starts = math.inf, FIRST_PAUSE_S, fresh_starts - 1
+            except Unanswered as failure:
+                deadline = min(deadline, time.monotonic() + self._patience_s)
+                self._pause_after(failure, pause_s, deadline)
+                pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
 
     def close(self) -> None:
         self._closed.set()
         self._pool.clear()
 
-    def _post_patiently(self, path: str, body: bytes) -> urllib3.BaseHTTPResponse:
-        deadline, pause_s = time.monotonic() + self._patience_s, FIRST_PAUSE_S
-        while True:
-            try:
-                return self._send("POST", path, body)
-            except Unanswered as failure:
-                if not failure.may_pass:
-                    raise
-                if (left_s := deadline - time.monotonic()) <= 0:
-                    raise Unanswered(f"{failure} (tried for {self._patience_s:g} s)", failure.status) from None
-                self._tell_once(failure)
-                # Spread out, or all who were turned away together would come back together.
-                self._closed.wait(min(left_s, (failure.retry_after_s or pause_s) * random.uniform(1, 1.5)))
-                pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+    def _pause_after(self, failure: Unanswered, pause_s: float, deadline: float) -> None:
+        """Raises if there is to be no other try."""
+        if not failure.may_pass:
+            raise failure
+        if (left_s := deadline - time.monotonic()) <= 0:
+            raise Unanswered(f"{failure} (tried for {self._patience_s:g} s)", failure.status) from None
+        self._tell_once(failure)
+        # Spread out, or all who were turned away together would come back together.
+        self._closed.wait(min(left_s, (failure.retry_after_s or pause_s) * random.uniform(1, 1.5)))
 
     def _send(self, method: str, path: str, body: bytes | None) -> urllib3.BaseHTTPResponse:
         if self._closed.is_set():

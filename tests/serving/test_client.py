@@ -8,7 +8,7 @@ import pytest
 
 from agent_env import InputError, KernelEnv, Limits, SetupError, cli
 from agent_env.records import GpuSpecs
-from agent_env.remote.link import Link
+from agent_env.remote.link import FRESH_STARTS, Link
 from agent_env.runs.folder import Run
 from tests.rigs.processes import wait_until
 from tests.rigs.scripted_model import ScriptedModel, by_turn, chat, submit
@@ -182,6 +182,21 @@ def test_a_slow_submission_spends_no_patience(server, threads, short_holds, monk
         wait_until(lambda: server.metric("responses_total", code="202") >= 3)
         server.scorer.gate.set()
         assert (verdict.result().reward, len(server.scorer.scored)) == (0, 1)
+
+
+def test_a_scorer_that_keeps_failing_slowly_is_given_up(server, threads, short_holds, monkeypatch):
+    def fail_once_held(task, code):
+        held = server.metric("responses_total", code="202")
+        wait_until(lambda: server.metric("responses_total", code="202") > held)
+        server.scorer.scored.append(code)
+        raise SetupError("no worker starts")
+
+    monkeypatch.setenv("AGENT_ENV_PATIENCE", "0.05")
+    monkeypatch.setattr(server.scorer, "score", fail_once_held)
+    with KernelEnv(server=server.url) as env:
+        verdict = threads.submit(env.score, TASK, "correct").result(60)
+    assert (verdict.status, "no worker starts" in verdict.cause) == ("infra_error", True)
+    assert len(server.scorer.scored) > FRESH_STARTS
 
 
 def test_closing_ends_the_wait(server, threads, caplog):
