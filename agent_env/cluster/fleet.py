@@ -31,6 +31,8 @@ class Fleet:
     def __init__(self, address: str, recipe: Recipe, on_gpu: bool) -> None:
         self._recipe, self._on_gpu, self._marked = recipe, on_gpu, False
         self._posts: dict[str, Post] = {}
+        self.jobs = 0
+        """Of all places together. Read without the lock, which is held during calls of Ray."""
         self._machine: Machine | None = None
         self._first_ready_at, self._last_running_at = math.inf, time.monotonic()
         self._obstacle: str | None = None
@@ -44,11 +46,6 @@ class Fleet:
         # Runs before Ray's own handler, after which a call of Ray would start a new cluster.
         atexit.register(self.close)
         started.result()
-
-    @property
-    def jobs(self) -> int:
-        with self._changed:
-            return sum(post.place.jobs for post in self._posts.values())
 
     def machine(self) -> Machine:
         """The first that was ready. All that score are of its kind."""
@@ -153,6 +150,7 @@ class Fleet:
                 self._posts.pop(name).dismiss()
             for name in places.keys() - self._posts.keys():
                 self._posts[name] = Post(places[name], self._recipe)
+            self.jobs = sum(place.jobs for place in places.values())
             for post in self._posts.values():
                 post.look()
             self._obstacle = self._take_stock()

@@ -48,6 +48,7 @@ class Server(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         if self._deadline is None:
+            self._service.follow_capacity()
             return await super().on_tick(counter)
         queue = self._service.queue
         if not queue.draining:

@@ -29,6 +29,12 @@ class Service:
         self.queue = WorkQueue(self.info.capacity, bounds.queue, self.metrics)
         self.sessions = Sessions(bounds, self.queue, self.metrics)
 
+    def follow_capacity(self) -> None:
+        """A cluster's changes as nodes come and go."""
+        if (capacity := capacity_of(self.env)) != self.info.capacity:
+            self.info = self.info.model_copy(update={"capacity": capacity})
+            self.queue.resize(capacity)
+
     def task(self, named: str | Task) -> Task:
         """Never through `load_task`, which would read an id as a path on this machine."""
         if isinstance(named, str):

@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
+
+from anyio import CapacityLimiter, to_thread
 
 from agent_env.errors import SetupError
 from agent_env.records import Verdict
@@ -25,10 +26,13 @@ STOPPING = "The server is stopping."
 class WorkQueue:
     def __init__(self, capacity: int, may_wait: int, metrics: Metrics) -> None:
         self.length, self.draining = 0, False
-        self._room, self._metrics = capacity + may_wait, metrics
-        self._threads, self._abandoned = ThreadPoolExecutor(capacity), False
+        self._may_wait, self._metrics = may_wait, metrics
+        self._threads, self._abandoned = CapacityLimiter(capacity), False
         self._joinable: dict[str, asyncio.Future[Verdict]] = {}
         metrics.submissions.set_function(lambda: self.length)
+
+    def resize(self, capacity: int) -> None:
+        self._threads.total_tokens = capacity
 
     def require_open(self) -> None:
         if self.draining:
@@ -36,7 +40,7 @@ class WorkQueue:
 
     def require_room(self) -> None:
         self.require_open()
-        if self.length >= self._room:
+        if self.length >= self._threads.total_tokens + self._may_wait:
             raise come_back_later(HTTPStatus.TOO_MANY_REQUESTS, "The queue is full.")
 
     @contextmanager
@@ -47,9 +51,9 @@ class WorkQueue:
         finally:
             self.length -= 1
 
-    def run(self, work: Callable[[], Result]) -> asyncio.Future[Result]:
+    async def run(self, work: Callable[[], Result]) -> Result:
         """For one who holds a place."""
-        return asyncio.get_running_loop().run_in_executor(self._threads, self._unless_abandoned, work)
+        return await to_thread.run_sync(self._unless_abandoned, work, limiter=self._threads)
 
     async def verdict(self, measure: Callable[[], Verdict], key: str | None) -> Verdict | None:
         """With a key, None means not yet. Asking again joins the same work, even once the queue is full or drains."""
@@ -68,7 +72,7 @@ class WorkQueue:
     def _start(self, measure: Callable[[], Verdict]) -> asyncio.Future[Verdict]:
         self.require_room()
         self.length += 1
-        job, started = self.run(measure), time.monotonic()
+        job, started = asyncio.create_task(self.run(measure)), time.monotonic()
         job.add_done_callback(lambda _: self._finish(job, time.monotonic() - started))
         return job
 

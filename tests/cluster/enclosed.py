@@ -19,6 +19,7 @@ import ray
 from agent_env import InputError, KernelEnv, SetupError
 from agent_env.cluster import fleet
 from agent_env.cluster.places import MARK
+from agent_env.env import capacity_of
 from agent_env.sandbox.host.gpus import visible_gpus
 from tests.cluster.acting_scorer import ActingScorer
 from tests.cluster.light_scorer import LightScorer
@@ -170,7 +171,7 @@ def test_work_waits_for_a_marked_node_to_join_and_keeps_its_verdicts(nodes, gpu_
     gpu_node("a trainer's")
     first = gpu_node(gpus=2, resources={MARK: 1})
     with KernelEnv(ray=nodes.address) as env, ThreadPoolExecutor() as pool:
-        earlier = env.score(TASK, "pass")
+        earlier, at_first = env.score(TASK, "pass"), capacity_of(env)
         assert scenes_under_load(env) == {scene_of(earlier)} and scene_of(earlier).node_id == first.node_id
         waiting = pool.submit(env.score, TASK, f"wait for {tmp_path / 'go'}")
         nodes.kill(first)
@@ -179,6 +180,7 @@ def test_work_waits_for_a_marked_node_to_join_and_keeps_its_verdicts(nodes, gpu_
         (tmp_path / "go").touch()
         second = gpu_node(resources={MARK: 1})
         assert scene_of(waiting.result()).node_id == second.node_id
+        assert capacity_of(env) > at_first
         again = env.score(TASK, "\N{BYTE ORDER MARK}pass  # once more")
         assert (again.cached, again.cause) == (True, earlier.cause)
         monkeypatch.setattr(fleet, "PATIENCE_S", 1)

@@ -123,6 +123,20 @@ def test_a_full_queue_answers_429_and_spends_nothing(serve, threads):
     assert server.metric("responses_total", code="429") == 2
 
 
+def test_more_is_taken_on_when_the_scorer_grows(serve, threads):
+    server = serve(queue=2)
+    taken = [threads.submit(server.score, "correct held") for _ in range(6)]
+    server.wait_for("submissions", 6)
+    wait_until(lambda: len(server.scorer.scored) == 4)
+    server.scorer.capacity = 3
+    wait_until(lambda: len(server.scorer.scored) == 6)
+    taken += [threads.submit(server.score, "correct held") for _ in range(2)]
+    server.wait_for("submissions", 8)
+    assert (server.get("/v1/info").json()["capacity"], server.score("correct").status) == (6, 429)
+    server.scorer.gate.set()
+    assert {each.result().status for each in taken} == {200}
+
+
 def test_a_repeated_request_joins_the_same_work(server, short_holds):
     assert [server.score("correct held", request_id="a").status for _ in range(3)] == [202] * 3
     server.scorer.gate.set()
