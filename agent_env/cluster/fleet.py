@@ -62,7 +62,7 @@ class Fleet:
                 verdict = post.score(task, code, alone, self._require_open)
                 # Ray may have restarted it on another GPU since it was last asked.
                 if verdict.machine and kind_of(verdict.machine) != kind:
-                    raise ActorLost(f"it is now on {kind_of(verdict.machine)}", had_begun=False)
+                    raise ActorLost(post, f"it is now on {kind_of(verdict.machine)}", had_begun=False)
             except ActorLost as loss:
                 self._require_open()
                 self._note_loss(post, loss)

@@ -27,9 +27,9 @@ class Recipe:
 
 
 class ActorLost(Exception):
-    def __init__(self, reason: str, had_begun: bool) -> None:
+    def __init__(self, post: "Post", reason: str, had_begun: bool) -> None:
         super().__init__(reason)
-        self.had_begun = had_begun
+        self.post, self.had_begun = post, had_begun
 
 
 class Post:
@@ -65,13 +65,13 @@ class Post:
     def score(self, task: Task, code: str | None, alone: bool, require_open: Callable[[], None]) -> Verdict:
         actor, had_begun = self._actor, False
         if actor is None:
-            raise ActorLost("it was dismissed", had_begun)
+            raise ActorLost(self, "it was dismissed", had_begun)
         try:
             answers = actor.score.remote(task, code, alone)
             while (verdict := _next_of(answers, require_open)) is None:
                 had_begun = True
         except RayError as error:
-            raise ActorLost(_last_line(error), had_begun) from error
+            raise ActorLost(self, _last_line(error), had_begun) from error
         return verdict
 
     def doubt(self) -> None:

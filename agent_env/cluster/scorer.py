@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import weakref
+from collections.abc import Collection
 from functools import cache, partial
 
 from agent_env.cluster.actor import code_version
@@ -56,9 +57,12 @@ class RayScorer:
         self._fleet.close()
 
     def _measure(self, task: Task, code: str | None) -> Verdict:
+        # An actor that dies of everything always has room, so it would get every try, and an honest kernel the blame.
+        lost: set[Post] = set()
         for alone in [False] * TRIES_TOGETHER + [True] * TRIES_ALONE:
-            if isinstance(result := self._try(task, code, alone), Verdict):
+            if isinstance(result := self._try(task, code, alone, lost), Verdict):
                 return result
+            lost.add(result.post)
         return self._blame(task, code)
 
     def _blame(self, task: Task, code: str | None) -> Verdict:
@@ -66,22 +70,22 @@ class RayScorer:
         # Never seen before, since a verdict from a node's cache would prove nothing.
         known_good = f"{control_code(self._target)}\nNONCE = {secrets.token_hex()!r}\n"
         control = self._try(control_task(), known_good, alone=True)
-        if isinstance(control, str) or control.status != "correct":
-            why = control if isinstance(control, str) else control.cause
+        if isinstance(control, ActorLost) or control.status != "correct":
+            why = control if isinstance(control, ActorLost) else control.cause
             return self._verdict(task, "infra_error", f"A known-good kernel fails too: {why}")
-        if code is None or isinstance(self._try(task, None, alone=True), str):
+        if code is None or isinstance(self._try(task, None, alone=True), ActorLost):
             return self._verdict(task, "task_error", "it brings down the worker")
         return self._verdict(task, "rejected", "The worker died each time that it ran this, and works without it.")
 
-    def _try(self, task: Task, code: str | None, alone: bool) -> Verdict | str:
+    def _try(self, task: Task, code: str | None, alone: bool, lost: Collection[Post] = ()) -> Verdict | ActorLost:
         """The verdict, or how an actor was lost while it worked on this."""
         broken: set[Post] = set()
         while True:
             try:
-                verdict, post = self._fleet.score(task, code, alone, shunned=broken)
+                verdict, post = self._fleet.score(task, code, alone, shunned=broken or lost)
             except ActorLost as loss:
                 if loss.had_begun:
-                    return str(loss)
+                    return loss
                 continue
             broken.add(post)
             if verdict.status != "infra_error" or not self._fleet.has_other_than(broken):
