@@ -8,10 +8,12 @@ import typer
 from pydantic import ValidationError
 
 from agent_env.cli import common
+from agent_env.cli.task_choice import PANEL, TaskChoice, takes_task_options
+from agent_env.env import settings_of
 from agent_env.errors import InputError, SetupError
 from agent_env.remote.access import TOKEN_VARIABLE, read_token
 from agent_env.serving.options import Bounds
-from agent_env.tasks.catalog import list_tasks
+from agent_env.tasks.catalog import base_id, list_tasks
 
 PORT, USUAL = 8750, Bounds()
 EXTRA = ("fastapi", "prometheus_client", "uvicorn")
@@ -23,15 +25,17 @@ def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
 
 
 @common.takes_scoring_options
+@takes_task_options
 def serve(
     scoring: common.Scoring,
+    choice: TaskChoice,
     host: Annotated[str, typer.Option(help=f"Any but loopback needs {TOKEN_VARIABLE}.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = PORT,
     no_token: Annotated[
         bool, typer.Option("--no-token", help=f"Ask clients for none, though {TOKEN_VARIABLE} is set for --server.")
     ] = False,
     tasks: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A folder or table to serve in place of the built-in tasks.")
+        Path | None, _option(PANEL, "A folder or table to serve in place of the built-in tasks.", metavar="PATH")
     ] = None,
     queue: Annotated[int, _option(LOAD, "Submissions that may wait. Further ones get 429.")] = USUAL.queue,
     max_request_mb: Annotated[int, _option(LOAD, "A larger body gets 413.")] = USUAL.max_request_mb,
@@ -63,13 +67,15 @@ def serve(
         max_episodes=max_episodes,
         idle_timeout=idle_timeout,
     )
-    token, served = None if no_token else read_token(), list_tasks(tasks, sizes="all")
+    token = None if no_token else read_token()
     env = scoring.open_env(submissions=submissions, pay=pay, free_compile_errors=free_compile_errors, one_shot=one_shot)
     with env:
-        if scoring.server:
-            env.machine()  # before listening, or a server that is told to use itself would wait for its own answer
+        # Before listening, or a server that is told to use itself would wait for its own answer.
+        listed = choice.tasks(tasks, settings_of(env).device)
+        families = {base_id(task.id) for task in listed}
+        other_sizes = [task for task in list_tasks(tasks, sizes="all") if base_id(task.id) in families]
         with listen(host, port, token) as listener:
-            Server(Service(env, served, bounds), token).run([listener])
+            Server(Service(env, listed, bounds, other_sizes), token).run([listener])
 
 
 def _bounds(**options: Any) -> Bounds:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from http import HTTPStatus
 from typing import Annotated
 
@@ -23,8 +23,9 @@ from agent_env.version import VERSION
 class Service:
     """Starts a worker, so that a machine which can't score says so before it takes a request."""
 
-    def __init__(self, env: KernelEnv, tasks: Iterable[Task], bounds: Bounds) -> None:
-        self.env, self.bounds, self.tasks = env, bounds, {task.id: task for task in tasks}
+    def __init__(self, env: KernelEnv, tasks: Sequence[Task], bounds: Bounds, unlisted: Iterable[Task] = ()) -> None:
+        self.env, self.bounds, self.tasks = env, bounds, tasks
+        self._by_id = {task.id: task for task in (*unlisted, *tasks)}
         self.info, self.metrics = _describe(env, bounds), Metrics()
         self.queue = WorkQueue(self.info.capacity, bounds.queue, self.metrics)
         self.sessions = Sessions(bounds, self.queue, self.metrics)
@@ -38,9 +39,9 @@ class Service:
     def task(self, named: str | Task) -> Task:
         """Never through `load_task`, which would read an id as a path on this machine."""
         if isinstance(named, str):
-            if named not in self.tasks:
+            if named not in self._by_id:
                 raise HTTPException(HTTPStatus.NOT_FOUND, f"No task has the id {quoted(named)}. See /v1/tasks.")
-            return self.tasks[named]
+            return self._by_id[named]
         try:
             named.model_dump_json()
         except ValueError:

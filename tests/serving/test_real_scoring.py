@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from agent_env import KernelEnv, Limits, load_task
+from agent_env import KernelEnv, Limits, list_tasks, load_task
 from tests.kernels import ROOT, at_first_call, behaviour, drift_task
 from tests.rigs.processes import dawdler, descendants, named, parents, wait_until
 from tests.serving.rig import TOKEN, command
@@ -27,7 +27,7 @@ SUBMISSIONS = {
 
 @pytest.fixture(scope="module")
 def real():
-    with command("--reuse", "builds") as server:
+    with command("--reuse", "builds", "--domain", "graphs") as server:
         yield server
 
 
@@ -46,6 +46,13 @@ def test_remote_and_local_verdicts_agree(real, cpu, threads):
         timed = MEASURED | ({"feedback", "speedup", "reward"} if name == "correct" else set())
         assert theirs.model_dump(exclude=timed) == ours.model_dump(exclude=timed), name
         assert theirs.reward is not None
+
+
+def test_the_chosen_tasks_are_listed_at_one_size_and_served_at_all(real):
+    small = [task.id for task in list_tasks(sizes="small") if task.domain == "graphs"]
+    assert [task["id"] for task in real.get("/v1/tasks").json()] == small
+    named = ["edge_dot", "edge_dot@small", "add_rms_norm"]
+    assert [real.get(f"/v1/tasks/{load_task(name).id}").status for name in named] == [200, 200, 404]
 
 
 def test_the_example_runs_and_imports_no_torch(real):

@@ -35,9 +35,9 @@ async def info(service: TheService) -> ServerInfo:
 
 
 @router.get("/tasks")
-async def list_tasks(service: TheService) -> list[ListedTask]:
-    """The tasks that a request can name by id."""
-    return [ListedTask.model_validate(task, from_attributes=True) for task in service.tasks.values()]
+def list_tasks(service: TheService) -> list[ListedTask]:
+    """The tasks that the server was started with. A request can name them by id, at their other sizes too."""
+    return [ListedTask.model_validate(task, from_attributes=True) for task in service.tasks]
 
 
 @router.get("/tasks/{task_id:path}", responses=documented(404, 422))
