@@ -1,26 +1,27 @@
 """`agent-env mcp`."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from agent_env.cli import common
+from agent_env.cli.episode_options import EpisodeOptions, takes_episode_options
 from agent_env.errors import SetupError
 from agent_env.sandbox.host.gpus import visible_gpus
 from agent_env.tasks.catalog import load_task
 
 
 @common.takes_scoring_options
+@takes_episode_options
 def mcp(
     scoring: common.Scoring,
+    rules: EpisodeOptions,
     task: common.TaskArgument,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder. Each start adds an episode to it.")],
     model: Annotated[str | None, typer.Option(metavar="NAME", help="What reports and exports call the agent.")] = None,
-    submissions: Annotated[int | None, typer.Option(help="The episode's budget. By default 4.")] = None,
-    pay: Annotated[Literal["best", "last"], typer.Option(help="Whose reward the episode earns.")] = "best",
 ) -> None:
     """Offer one episode to a coding agent, as an MCP server on standard input and output."""
     # Only version 2 has this module.
@@ -32,5 +33,5 @@ def mcp(
     # With no target named, the prompt would wait for a worker to start, and clients allow only seconds for that.
     if not (scoring.device or scoring.server) and visible_gpus():
         scoring = replace(scoring, device="cuda")
-    with scoring.open_env(submissions=submissions, pay=pay) as env:
+    with scoring.open_env(**asdict(rules)) as env:
         serve_episode(env, loaded, out, model)

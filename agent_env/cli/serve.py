@@ -1,14 +1,18 @@
 """`agent-env serve`."""
 
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
 
 from agent_env.cli import common
-from agent_env.cli.task_choice import PANEL, TaskChoice, takes_task_options
+from agent_env.cli.episode_options import PANEL as EPISODES
+from agent_env.cli.episode_options import EpisodeOptions, takes_episode_options
+from agent_env.cli.task_choice import PANEL as TASKS
+from agent_env.cli.task_choice import TaskChoice, takes_task_options
 from agent_env.env import settings_of
 from agent_env.errors import InputError, SetupError
 from agent_env.remote.access import TOKEN_VARIABLE, read_token
@@ -17,7 +21,7 @@ from agent_env.tasks.catalog import base_id, list_tasks
 
 PORT, USUAL = 8750, Bounds()
 EXTRA = ("fastapi", "prometheus_client", "uvicorn")
-LOAD, EPISODES = "Load", "Episodes that the server keeps"
+LOAD = "Load"
 
 
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
@@ -26,16 +30,18 @@ def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
 
 @common.takes_scoring_options
 @takes_task_options
+@takes_episode_options
 def serve(
     scoring: common.Scoring,
     choice: TaskChoice,
+    rules: EpisodeOptions,
     host: Annotated[str, typer.Option(help=f"Any but loopback needs {TOKEN_VARIABLE}.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = PORT,
     no_token: Annotated[
         bool, typer.Option("--no-token", help=f"Ask clients for none, though {TOKEN_VARIABLE} is set for --server.")
     ] = False,
     tasks: Annotated[
-        Path | None, _option(PANEL, "A folder or table to serve in place of the built-in tasks.", metavar="PATH")
+        Path | None, _option(TASKS, "A folder or table to serve in place of the built-in tasks.", metavar="PATH")
     ] = None,
     queue: Annotated[int, _option(LOAD, "Submissions that may wait. Further ones get 429.")] = USUAL.queue,
     max_request_mb: Annotated[int, _option(LOAD, "A larger body gets 413.")] = USUAL.max_request_mb,
@@ -46,12 +52,6 @@ def serve(
     idle_timeout: Annotated[
         float, _option(EPISODES, "One with no call for this long is dropped.", metavar="SECONDS")
     ] = USUAL.idle_timeout,
-    submissions: Annotated[int | None, _option(EPISODES, "An episode's budget. By default 4.")] = None,
-    pay: Annotated[Literal["best", "last"], _option(EPISODES, "Whose reward an episode earns.")] = "best",
-    free_compile_errors: Annotated[
-        bool, _option(EPISODES, "A compile error spends no budget.", "--free-compile-errors")
-    ] = False,
-    one_shot: Annotated[bool, _option(EPISODES, "One submission, and no feedback.", "--one-shot")] = False,
 ) -> None:
     """Score and hold episodes over HTTP: for --server, NeMo Gym, verifiers and clients of your own."""
     if missing := [name for name in EXTRA if not find_spec(name)]:
@@ -68,8 +68,7 @@ def serve(
         idle_timeout=idle_timeout,
     )
     token = None if no_token else read_token()
-    env = scoring.open_env(submissions=submissions, pay=pay, free_compile_errors=free_compile_errors, one_shot=one_shot)
-    with env:
+    with scoring.open_env(**asdict(rules)) as env:
         # Before listening, or a server that is told to use itself would wait for its own answer.
         listed = choice.tasks(tasks, settings_of(env).device)
         families = {base_id(task.id) for task in listed}

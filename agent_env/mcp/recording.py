@@ -1,11 +1,11 @@
 """Keeps an episode in a run folder while it is played. An agent may be killed at any moment, and says no goodbye."""
 
 import json
-from typing import Any, Literal
+from typing import Any
 
 from agent_env.episode import Episode, Step
 from agent_env.errors import AgentEnvError, InputError
-from agent_env.records import Task
+from agent_env.records import Pay, Task
 from agent_env.runs.folder import RunWriter
 from agent_env.runs.records import StoredEpisode, StoredSubmission, Turn
 from agent_env.tools.schemas import BadCall, SubmitKernel, parse_call
@@ -16,7 +16,7 @@ STOP_FOR_STATUS: dict[str | None, str] = {"infra_error": "scorer_error", "task_e
 class Recording:
     """For one call at a time. Stores nothing until the first, since clients also start a server just to list tools."""
 
-    def __init__(self, episode: Episode, run: RunWriter, model: str | None, pay: Literal["best", "last"]) -> None:
+    def __init__(self, episode: Episode, run: RunWriter, model: str | None, pay: Pay) -> None:
         self.episode, self._run, self._model, self._pay = episode, run, model, pay
         self._id = _next_id(run, episode.task)
         self._messages: list[dict[str, Any]] = [*episode.messages]

@@ -112,6 +112,14 @@ def test_the_official_client_plays_an_episode(tmp_path, mode):
         assert (call["id"], json.loads(call["function"]["arguments"])) == (submission.call_id, {"kernel_code": code})
 
 
+def test_one_shot_gives_no_feedback(tmp_path):
+    result = play(lambda client: submit(client, "correct"), NAMED, "edge_dot", tmp_path, "--one-shot")
+    assert (result.content[0].text, stored(tmp_path)[0].stop_reason) == (
+        "Submitted. The episode is over.",
+        "budget_spent",
+    )
+
+
 def test_each_start_that_calls_a_tool_adds_an_episode(tmp_path):
     play(lambda client: client.list_tools(), NAMED, "edge_dot", tmp_path, "--submissions", "9")
     for code in ("correct", "infra_error"):
