@@ -19,7 +19,6 @@ import ray
 from agent_env import InputError, KernelEnv, SetupError
 from agent_env.cluster import fleet
 from agent_env.cluster.places import MARK
-from agent_env.env import capacity_of
 from agent_env.sandbox.host.gpus import visible_gpus
 from tests.cluster.acting_scorer import ActingScorer
 from tests.cluster.light_scorer import LightScorer
@@ -28,6 +27,7 @@ from tests.rigs import light_image
 from tests.rigs.private_engine import PrivateEngine
 from tests.rigs.processes import dawdler, descendants, named, parents, wait_until
 from tests.rigs.ray_cluster import Nodes
+from tests.serving.rig import command
 from tests.test_cli import run
 
 TASK = drift_task()
@@ -171,7 +171,7 @@ def test_work_waits_for_a_marked_node_to_join_and_keeps_its_verdicts(nodes, gpu_
     gpu_node("a trainer's")
     first = gpu_node(gpus=2, resources={MARK: 1})
     with KernelEnv(ray=nodes.address) as env, ThreadPoolExecutor() as pool:
-        earlier, at_first = env.score(TASK, "pass"), capacity_of(env)
+        earlier = env.score(TASK, "pass")
         assert scenes_under_load(env) == {scene_of(earlier)} and scene_of(earlier).node_id == first.node_id
         waiting = pool.submit(env.score, TASK, f"wait for {tmp_path / 'go'}")
         nodes.kill(first)
@@ -180,7 +180,6 @@ def test_work_waits_for_a_marked_node_to_join_and_keeps_its_verdicts(nodes, gpu_
         (tmp_path / "go").touch()
         second = gpu_node(resources={MARK: 1})
         assert scene_of(waiting.result()).node_id == second.node_id
-        assert capacity_of(env) > at_first
         again = env.score(TASK, "\N{BYTE ORDER MARK}pass  # once more")
         assert (again.cached, again.cause) == (True, earlier.cause)
         monkeypatch.setattr(fleet, "PATIENCE_S", 1)
@@ -283,11 +282,30 @@ def test_rescore_prints_one_document_though_a_node_dies(nodes, tmp_path):
 
 
 @pytest.mark.full
+def test_a_server_on_the_cluster_grows_with_it_and_drains(nodes):
+    with (
+        command("--ray", nodes.address, "--reuse", "builds") as server,
+        ThreadPoolExecutor() as pool,
+        KernelEnv(server=server.url) as env,
+    ):
+        at_first = server.get("/v1/info").json()["capacity"]
+        nodes.add()
+        wait_until(lambda: server.get("/v1/info").json()["capacity"] == 2 * at_first)
+        code, name = dawdler(3)
+        verdict = pool.submit(env.score, TASK, code)
+        wait_until(lambda: named(name))
+        server.process.terminate()
+        assert verdict.result().status == "correct"
+        assert server.process.wait() == 0, server.process.stderr.read()
+    wait_until(lambda: not workers())
+
+
+@pytest.mark.full
 def test_a_killed_caller_leaves_no_worker(nodes, tmp_path):
     slow, name = dawdler(60)
     (file := tmp_path / "slow.py").write_text(slow)
-    command = [sys.executable, "-m", "agent_env", "score", TASK, file, "--device", "cpu", "--ray", nodes.address]
-    with subprocess.Popen(command, cwd=ROOT) as caller:
+    arguments = [sys.executable, "-m", "agent_env", "score", TASK, file, "--device", "cpu", "--ray", nodes.address]
+    with subprocess.Popen(arguments, cwd=ROOT) as caller:
         wait_until(lambda: named(name))
         caller.kill()
     wait_until(lambda: not workers(), 45)
