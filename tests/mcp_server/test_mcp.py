@@ -87,7 +87,7 @@ def test_the_examples_episode_is_read_by_report_and_export(tmp_path, cpu):
     )
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("mode", ["auto", pytest.param("legacy", marks=pytest.mark.full)])
 def test_the_official_client_plays_an_episode(tmp_path, mode):
     async def agent(client):
         tools = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}

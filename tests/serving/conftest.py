@@ -17,9 +17,18 @@ def threads():
         yield pool
 
 
+@pytest.fixture(scope="module")
+def stopping():
+    """uvicorn takes 0.2 s to stop, which the next test need not wait for."""
+    servers = []
+    yield servers
+    for server in servers:
+        server.stop()
+
+
 @pytest.fixture
-def serve(threads):
-    """Starts servers with a scripted scorer. They stop before `threads` is waited for."""
+def serve(threads, stopping):
+    """Starts servers with a scripted scorer. They are told to stop before `threads` is waited for."""
     started = []
 
     def start(**options):
@@ -28,7 +37,9 @@ def serve(threads):
 
     yield start
     for server in started:
-        server.stop()
+        server.signal()
+        server.signal()
+    stopping += started
 
 
 @pytest.fixture

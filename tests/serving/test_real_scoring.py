@@ -69,6 +69,7 @@ def test_the_nemo_gym_example_runs(real, tmp_path):
     assert ids and all(load_task(each).split != "test" for each in ids)
 
 
+@pytest.mark.full
 def test_doctor_scores_a_known_good_kernel_there(real):
     checks = json.loads(python("-m", "agent_env", "doctor", "--server", real.url, "--json").stdout)
     assert [check["name"] for check in checks] == ["server", "sandbox", "C++ compiler", "cpu kernel"]
@@ -100,8 +101,8 @@ def test_sigterm_drains_and_leaves_nothing(real, threads):
     code, name = dawdler(1)
     with KernelEnv(server=real.url) as env:
         verdict = threads.submit(env.score, drift_task(), code)
-        wait_until(lambda: named(name))
         workers = descendants(real.process.pid)
+        wait_until(lambda: named(name))
         real.process.terminate()
         assert verdict.result().status == "correct"
     assert real.process.wait() == 0
