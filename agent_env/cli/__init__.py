@@ -3,6 +3,7 @@
 import importlib
 import logging
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -30,7 +31,9 @@ class _ToStandardError(logging.Handler):
     """Looks the stream up each time, since a spinner or a progress bar replaces it while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        # Ctrl-C ends a `tee` too, and a server must still drain.
+        with suppress(OSError):
+            print(self.format(record), file=sys.stderr, flush=True)
 
 
 def main() -> None:

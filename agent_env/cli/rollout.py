@@ -1,6 +1,7 @@
 """`agent-env rollout`."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,10 +9,10 @@ import typer
 from pydantic import SecretStr
 
 from agent_env.cli import common
+from agent_env.cli.episode_options import EpisodeOptions, takes_episode_options
 from agent_env.cli.task_choice import PANEL, TaskChoice, takes_task_options
 from agent_env.env import settings_of
 from agent_env.errors import InputError
-from agent_env.records import Pay
 from agent_env.rollouts import launch
 from agent_env.rollouts.options import Api, Endpoint, Policy, TokensField
 from agent_env.rollouts.summary import RolloutSummary
@@ -27,9 +28,11 @@ def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
 
 @common.takes_scoring_options
 @takes_task_options
+@takes_episode_options
 def rollout(
     scoring: common.Scoring,
     choice: TaskChoice,
+    rules: EpisodeOptions,
     base_url: Annotated[str, typer.Option(metavar="URL", help="Such as http://localhost:8000/v1.")],
     model: Annotated[str, typer.Option(metavar="NAME", help="As the server names it.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")],
@@ -58,12 +61,6 @@ def rollout(
     strict_tools: Annotated[bool, _option(SAMPLING, "Constrain calls to the schemas.", "--strict-tools")] = False,
     logprobs: Annotated[bool, _option(SAMPLING, "Store each reply's logprobs.", "--logprobs")] = False,
     token_ids: Annotated[bool, _option(SAMPLING, "Store each prompt's and reply's token ids.", "--token-ids")] = False,
-    submissions: Annotated[int | None, _option(EPISODES, "An episode's budget. By default 4.")] = None,
-    pay: Annotated[Pay, _option(EPISODES, "Whose reward an episode earns.")] = "best",
-    free_compile_errors: Annotated[
-        bool, _option(EPISODES, "A compile error spends no budget.", "--free-compile-errors")
-    ] = False,
-    one_shot: Annotated[bool, _option(EPISODES, "One submission, and no feedback.", "--one-shot")] = False,
     max_turns: Annotated[int | None, _option(EPISODES, "By default twice the submissions, plus four.")] = None,
     max_episode_tokens: Annotated[int | None, _option(EPISODES, "For all of its replies together.")] = None,
     max_episode_time: Annotated[
@@ -105,9 +102,8 @@ def rollout(
         system_template=_read_template(system_template) if system_template else None,
         task_template=_read_template(task_template) if task_template else None,
     )
-    rules = {"submissions": submissions, "pay": pay, "free_compile_errors": free_compile_errors}
     try:
-        with scoring.open_env(one_shot=one_shot, **rules) as env:
+        with scoring.open_env(**asdict(rules)) as env:
             chosen = choice.tasks(tasks, settings_of(env).device)
             summary = launch.rollout(
                 env, chosen, endpoint=endpoint, policy=policy, out=out, samples=samples, reward=reward, progress=True

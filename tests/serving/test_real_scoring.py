@@ -108,3 +108,10 @@ def test_sigterm_drains_and_leaves_nothing(real, threads):
     assert real.process.wait() == 0
     assert "Stopping once 1 submissions are scored" in real.process.stderr.read()
     wait_until(lambda: not workers & set(parents()))
+
+
+def test_it_stops_cleanly_when_nobody_reads_its_notices():
+    with command() as server:
+        server.process.stderr.close()
+        server.process.terminate()
+        assert server.process.wait() == 0
