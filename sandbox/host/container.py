@@ -82,6 +82,8 @@ def options(config: WorkerConfig, socket_path: str) -> dict[str, Any]:
             "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
             "TMPDIR": str(CACHE),
         },
+        # Or the SDK adds the proxies in ~/.docker/config.json, passwords included, to every cell's environment.
+        "use_config_proxy": False,
         "device_requests": gpus,
         "mounts": [Mount(SOCKET, socket_path, type="bind", read_only=True)],
         "tmpfs": tmpfs,

@@ -71,6 +71,9 @@ def as_archive(files: dict[str, bytes]) -> io.BytesIO:
 def build_image(build_args: dict[str, str], network: str | None) -> Iterator[str]:
     """Yields the engine's progress, line by line."""
     client = connect()
+    from docker.credentials.errors import StoreError
+    from docker.errors import DockerException
+
     try:
         events = client.api.build(
             fileobj=as_archive(context_files()),
@@ -87,7 +90,8 @@ def build_image(build_args: dict[str, str], network: str | None) -> Iterator[str
                 raise SetupError(f"the image didn't build: {' '.join(event['error'].split())[-300:]}")
             if not event.get("progressDetail"):
                 yield from filter(None, (event.get("stream") or event.get("status") or "").splitlines())
-    except OSError as error:  # the SDK's errors are those of requests, which are these
+    # The engine's errors are those of requests, which are OSErrors. The others come from credential helpers.
+    except (OSError, DockerException, StoreError) as error:
         raise SetupError(f"the image didn't build: {getattr(error, 'explanation', error)}") from error
     finally:
         client.close()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,7 +13,7 @@ from agent_env.sandbox.host import image
 from agent_env.sandbox.host.gpus import Gpu
 from agent_env.sandbox.host.launch import Duty, worker_config
 from agent_env.sandbox.host.scorer import choose_sandbox
-from tests.kernels import ROOT
+from tests.kernels import ROOT, new_canary
 
 GPU = Gpu("GPU-01234567-89ab-cdef-0123-456789abcdef", 1, 1)
 
@@ -38,6 +39,33 @@ def test_a_container_asks_for_its_own_gpu_and_mounts_only_its_socket():
     (request,) = options["device_requests"]
     assert (request["DeviceIDs"], request["Count"], request["Capabilities"]) == ([GPU.uuid], 0, [["gpu"]])
     assert [mount["Source"] for mount in options["mounts"]] == ["/a/socket"]
+
+
+def client_with(settings, folder, monkeypatch):
+    """It reaches no engine."""
+    (folder / "config.json").write_text(json.dumps(settings))
+    monkeypatch.setenv("DOCKER_CONFIG", str(folder))
+    return pytest.importorskip("docker").DockerClient(f"unix://{folder}/nothing", version="1.41")
+
+
+def test_the_users_proxy_and_its_password_stay_out_of_the_container(monkeypatch, tmp_path):
+    proxy = f"http://user:{new_canary()}@proxy.invalid"
+    client = client_with({"proxies": {"default": {"httpProxy": proxy}}}, tmp_path, monkeypatch)
+    from agent_env.sandbox.host import container
+
+    monkeypatch.setattr(client.api, "create_container_from_config", create := Mock(side_effect=InterruptedError))
+    options = container.options(worker_config(Duty("docker", Limits(), None, 2), Path("/cache")), "/a/socket")
+    with pytest.raises(InterruptedError):
+        client.containers.create("image", **options)
+    assert proxy not in str(create.call_args.args[0]["Env"])
+
+
+@pytest.mark.filterwarnings("ignore:docker-credential-absent")
+@pytest.mark.parametrize("settings", [{"credsStore": "absent"}, {"credHelpers": {"registry.invalid": "absent"}}])
+def test_a_missing_credential_helper_is_one_clear_error(settings, monkeypatch, tmp_path):
+    monkeypatch.setattr(image, "connect", lambda: client_with(settings, tmp_path, monkeypatch))
+    with pytest.raises(SetupError, match="docker-credential-absent"):
+        list(image.build_image({}, None))
 
 
 def test_a_gpu_that_the_engine_cannot_give_is_one_clear_error(engine):
