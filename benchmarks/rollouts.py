@@ -14,9 +14,10 @@ from collections import deque
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from agent_env import KernelEnv, list_tasks
+from agent_env import KernelEnv
 from agent_env.rollouts.launch import rollout
 from agent_env.rollouts.options import Endpoint, Policy
+from tests.kernels import FROM_TRANSCRIPTS
 from tests.rigs.scripted_model import ScriptedModel, by_turn, call, chat, submit
 from tests.rollouts.named_scorer import NamedScorer
 
@@ -31,7 +32,7 @@ def measure(url: str, episodes: int) -> str:
         def play(name: str, samples: int) -> tuple[float, float]:
             wall, cpu = time.perf_counter(), time.process_time()
             options = {"endpoint": Endpoint(base_url=url), "policy": Policy(model="scripted"), "samples": samples}
-            summary = rollout(env, list_tasks()[:TASKS], out=Path(folder, name), **options)
+            summary = rollout(env, FROM_TRANSCRIPTS[:TASKS], out=Path(folder, name), **options)
             assert summary.correct == TASKS * samples
             return time.perf_counter() - wall, time.process_time() - cpu
 

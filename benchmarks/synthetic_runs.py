@@ -5,13 +5,14 @@ import random
 import re
 from pathlib import Path
 
-from agent_env import Limits, Task, Verdict, list_tasks
+from agent_env import Limits, Task, Verdict, load_task
 from agent_env.records import Build, EpisodeRules, GpuSpecs, Machine, Timing
 from agent_env.runs.folder import RunWriter
 from agent_env.runs.records import StoredEpisode, StoredSubmission, Turn
 from agent_env.tools.feedback import with_feedback
 from agent_env.tools.prompt import prompt_messages
 from agent_env.tools.schemas import tool_schemas
+from tests.kernels import FROM_TRANSCRIPTS
 
 ROOT = Path(__file__).parents[1]
 KERNEL = (ROOT / "examples/kernels/edge_dot_cuda.py").read_text()
@@ -33,7 +34,7 @@ def write_run(
     folder: Path, episodes: int, tasks: int = 100, skill: float = 0.4, seed: int = 0, submissions: int = 3
 ) -> Path:
     """An episode has from one to `submissions` submissions. `skill` is about the odds that one is correct."""
-    draws, built_in = random.Random(seed), list_tasks()
+    draws, built_in = random.Random(seed), list(map(load_task, FROM_TRANSCRIPTS))
     with RunWriter(folder, "rollout", {"model": "made-up", "samples": episodes // tasks}) as run:
         # One transaction: a commit for each episode would take longer than all that is measured.
         run._execute("BEGIN")

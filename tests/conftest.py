@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -12,6 +13,8 @@ from tests.kernels import SECRET_NAME, new_canary
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ[SECRET_NAME] = new_canary()
+# A shell's background jobs ignore SIGINT, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # A verdict from an earlier run of the tests would prove nothing.
 os.environ["AGENT_ENV_REUSE"] = "builds"
 

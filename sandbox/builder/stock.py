@@ -55,7 +55,7 @@ def build_stock(job: BuildJob) -> Built:
         with (
             mock.patch.multiple(cpp_extension, _import_module_from_library=mock.Mock(), _prepare_ldflags=link_flags),
             # Torch would delete what an earlier `use_pch=True` left in its own folder, which a cell can't write to.
-            mock.patch.object(cpp_extension, "remove_extension_h_precompiler_headers"),
+            mock.patch.object(cpp_extension, "remove_extension_h_precompiler_headers", create=True),
             mock.patch.object(subprocess, "run", run_and_listen),
         ):
             if request.compiled_files:

@@ -92,8 +92,7 @@ def test_a_wrong_key_is_one_line(run, tmp_path):
 def test_a_terminal_shows_live_counts_and_ctrl_c_keeps_what_had_ended(tmp_path):
     (screen, terminal), shown = pty.openpty(), b""
     options, variables = ["--samples", "3", "--concurrency", "1"], os.environ | {"TERM": "xterm", "COLUMNS": "120"}
-    # A shell's background jobs, as in CI, inherit a SIGINT that is ignored.
-    popen = {"stderr": terminal, "env": variables, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    popen = {"stderr": terminal, "env": variables}
     with ScriptedModel(in_order(RIGHT, DONE, HANG)) as model, started(model, tmp_path, *options, **popen) as process:
         os.close(terminal)
         while b"1 correct, 0 unmeasured, reward 0.571; 1 generating" not in shown:

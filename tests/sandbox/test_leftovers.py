@@ -28,7 +28,6 @@ def test_an_interrupted_caller_leaves_nothing(sandbox, number, tmp_path, request
         cwd=ROOT,
         env=os.environ | {"TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background jobs ignore it
     ) as caller:
         (runner,) = wait_until(lambda: named(name))
         supervisor = parents()[parents()[runner]]
