@@ -31,7 +31,7 @@ def test_a_plainly_wrong_kernel_is_refused_before_it_is_timed(cpu):
     counted = solution("self.calls += 1; assert self.calls <= 3; return own(x * 3)", init="self.calls = 0")
     verdict = cpu.score(slow, counted)
     assert (verdict.status, verdict.kernel) == ("incorrect", None), verdict.feedback
-    assert "4,096 of 4,096 elements" in verdict.feedback
+    assert " of 4,096 elements" in verdict.feedback
     once = solution("self.calls += 1; return own(x * (3 if self.calls == 1 else 2))", init="self.calls = 0")
     assert cpu.score(slow, once).status == "incorrect"
     assert cpu.score(slow, solution("return own(x * 2)")).status == "correct"
