@@ -1,11 +1,10 @@
-"""Asks the model through the `openai` SDK. The only layer that retries, and shared by all episodes of a run."""
+"""Asks the model. The only layer that retries, and shared by all episodes of a run."""
 
 import asyncio
 import json
 import random
 import re
 import time
-from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import ValidationError
 
@@ -16,9 +15,9 @@ from agent_env.rollouts.failures import Failure, failure_of
 from agent_env.rollouts.notices import Notices, one_line
 from agent_env.rollouts.options import Endpoint, Policy
 from agent_env.rollouts.replies import Api, Json, Reply, Request
+from agent_env.rollouts.sdk import Sdk
 
 APIS: dict[str, Api] = {"chat": chat_api, "responses": responses_api}
-CONNECT_S = 10.0
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 60.0
 LONGEST_RETRY_AFTER_S = 3600.0
 # For failures that cost a whole generation each time, and for an address that has never answered.
@@ -32,27 +31,13 @@ class OutOfTime(Exception):
 
 class ModelClient:
     def __init__(
-        self, endpoint: Endpoint, policy: Policy, credentials: Credentials, notices: Notices, *, proven: bool
+        self, sdk: Sdk, endpoint: Endpoint, policy: Policy, credentials: Credentials, notices: Notices, *, proven: bool
     ) -> None:
         """`proven`: the server has accepted this policy before, when the run was started."""
-        import openai  # slow to load, and a trainer's process may hold another version or none
-
         self.replies = 0
         self.has_parsed_a_call = False
         self._endpoint, self._policy, self._credentials, self._notices = endpoint, policy, credentials, notices
-        self._api, self._proven, self._paused_until = APIS[policy.api], proven, 0.0
-        url = urlsplit(endpoint.base_url)
-        self._sdk = openai.AsyncOpenAI(
-            base_url=url._replace(query="", fragment="").geturl(),
-            default_query=dict(parse_qsl(url.query)),
-            api_key=credentials.api_key,
-            default_headers=credentials.headers,
-            timeout=openai.Timeout(None, connect=CONNECT_S),
-            max_retries=0,
-        )
-
-    async def aclose(self) -> None:
-        await self._sdk.close()
+        self._sdk, self._api, self._proven, self._paused_until = sdk, APIS[policy.api], proven, 0.0
 
     async def ask(self, request: Request, within_s: float | None) -> tuple[Reply, float]:
         """The reply and its seconds. Pauses and failed tries are not the model's, so they count towards no limit.
@@ -102,30 +87,13 @@ class ModelClient:
         return {key: value for key, value in body.items() if value is not None} | policy.extra_body
 
     async def _send(self, body: Json) -> Reply:
-        import openai
-
-        try:
-            # The SDK's timeout is for each read, so a gateway that sends blank lines while it waits never meets it.
-            async with asyncio.timeout(self._endpoint.request_timeout_s):
-                # Not `create`, whose types are OpenAI's alone and which walks the whole history again for every turn.
-                raw = await self._sdk.post(self._api.PATH, body=body, cast_to=bytes)
-        except TimeoutError:
-            raise Failure("timeout", f"no reply within {self._endpoint.request_timeout_s:g} s") from None
-        except openai.APIStatusError as error:
-            raise failure_of(error.status_code, error.response.text, error.response.headers) from None
-        except openai.APIConnectionError as error:
-            cause = error.__cause__ or error
-            # By name, since the SDK's two major versions use different HTTP libraries.
-            dropped = type(cause).__name__ in ("ReadError", "WriteError", "RemoteProtocolError")
-            raise Failure(
-                "outage" if dropped else "unreachable", f"{type(cause).__name__}: {cause}".removesuffix(": ")
-            ) from None
-        return self._read(self._credentials.hide_in_reply(raw))
+        return self._read(self._credentials.hide_in_reply(await self._sdk.post(self._api.PATH, body)))
 
     def _read(self, raw: bytes) -> Reply:
         text = raw.decode(errors="replace")
         try:
-            document = json.loads(text)
+            # Servers written in Python may send NaN or Infinity, which the SDK refuses to send back.
+            document = json.loads(text, parse_constant=lambda _: None)
             if ESCAPED_SURROGATE.search(raw):
                 # Half of a pair, as a cut emoji leaves it, can't be sent back.
                 document = json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))

@@ -35,6 +35,8 @@ class Credentials:
             self.api_key,
             *(value.rpartition(" ")[2] for value in self.headers.values()),
             *(word for value in self.headers.values() for word in _long_words(value, "[ ;,=]")),
+            # The SDK adds these headers by itself.
+            *_long_words(os.environ.get("OPENAI_CUSTOM_HEADERS", ""), r"[\s:;,=]"),
             *(unquote(part or "") for part in (url.username, url.password)),
             *(value for _, value in parse_qsl(url.query)),
             *_long_words(url.path, "/"),

@@ -17,6 +17,7 @@ from agent_env.rollouts.plan import Plan, is_worth_redoing
 from agent_env.rollouts.player import Shared
 from agent_env.rollouts.progress import show_progress
 from agent_env.rollouts.schedule import Schedule
+from agent_env.rollouts.sdk import Sdk
 from agent_env.rollouts.summary import RolloutSummary, Tally
 from agent_env.runs.folder import RunWriter
 from agent_env.runs.rewards import Formula, find_formula
@@ -47,15 +48,16 @@ def rollout(
     tally, notices = Tally(len(plan.tasks) * samples, find_formula(reward)), Notices()
     config = plan.config(credentials)
     env.reset(plan.tasks[0])  # refuses a machine with no target, before there is a folder
+    sdk = Sdk(endpoint, credentials)
     with RunWriter(out, "rollout", config) as run:
         again, proven = _take_stock(run, env, tally)
-        client = ModelClient(endpoint, plan.policy, credentials, notices, proven=proven)
+        client = ModelClient(sdk, endpoint, plan.policy, credentials, notices, proven=proven)
         shared = Shared(plan.policy, plan.settings.rules, client, tally, notices)
 
         async def play() -> None:
             display = asyncio.create_task(show_progress(tally)) if progress else None
             try:
-                async with aclosing(client):
+                async with aclosing(sdk):
                     await Schedule(env, plan, run, shared, endpoint.concurrency).play(plan.to_play(again))
             finally:
                 if display:

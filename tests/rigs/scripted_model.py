@@ -143,6 +143,9 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._send(reply if isinstance(reply, Raw) else Raw(200, reply))
 
+    def do_GET(self):
+        self._send(Raw(405, {"detail": "Method Not Allowed"}))
+
     def _send(self, reply):
         content = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
         self.send_response(reply.status)
