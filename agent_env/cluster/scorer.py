@@ -12,10 +12,10 @@ from agent_env.cluster.post import ActorLost, Post, Recipe
 from agent_env.cluster.routing import kind_of
 from agent_env.records import Device, Limits, Machine, Method, Reuse, Sandbox, Status, Task, Verdict
 from agent_env.sandbox.contract.control import control_code, control_task
+from agent_env.sandbox.host.blame import TRIES_ALONE, blame
 from agent_env.sandbox.host.local import cache_folder
 from agent_env.sandbox.host.scorer import SandboxScorer
 from agent_env.sandbox.host.screening import screen
-from agent_env.sandbox.host.station import TRIES_ALONE
 from agent_env.sandbox.host.verdict_cache import VerdictCache
 from agent_env.tools.feedback import with_feedback
 
@@ -70,12 +70,8 @@ class RayScorer:
         # Never seen before, since a verdict from a node's cache would prove nothing.
         known_good = f"{control_code(self._target)}\nNONCE = {secrets.token_hex()!r}\n"
         control = self._try(control_task(), known_good, alone=True)
-        if isinstance(control, ActorLost) or control.status != "correct":
-            why = control if isinstance(control, ActorLost) else control.cause
-            return self._verdict(task, "infra_error", f"A known-good kernel fails too: {why}")
-        if code is None or isinstance(self._try(task, None, alone=True), ActorLost):
-            return self._verdict(task, "task_error", "it brings down the worker")
-        return self._verdict(task, "rejected", "The worker died each time that it ran this, and works without it.")
+        fault = blame(control, lambda: code is not None and isinstance(self._try(task, None, alone=True), Verdict))
+        return self._verdict(task, *fault)
 
     def _try(self, task: Task, code: str | None, alone: bool, lost: Collection[Post] = ()) -> Verdict | ActorLost:
         """The verdict, or how an actor was lost while it worked on this."""

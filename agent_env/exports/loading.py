@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from agent_env.errors import InputError, SetupError
-from agent_env.exports.rows import EXPORT_VERSION, ROWS
+from agent_env.exports.rows import ROWS
 from agent_env.exports.writing import is_parquet, manifest_path
 from agent_env.runs.folder import PathLike
+from agent_env.runs.records import EXPORT_VERSION
 
 
 def load_export(file: PathLike) -> Any:

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from agent_env.exports.options import Options
-from agent_env.exports.rows import EXPORT_VERSION
 from agent_env.records import Record
+from agent_env.runs.records import EXPORT_VERSION
 
 
 class Dropped(Record):

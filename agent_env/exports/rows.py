@@ -4,11 +4,11 @@ No column holds a verdict's seeds. A worker keeps a task's weights for as long a
 seed could know them.
 """
 
-from typing import Any, Final
+from typing import Any
 
 from agent_env.records import Record
+from agent_env.runs.records import EXPORT_VERSION
 
-EXPORT_VERSION: Final = 1
 Message = dict[str, Any]
 
 

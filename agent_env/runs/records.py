@@ -1,11 +1,13 @@
 """What a run folder holds. Measurements only: rewards are derived, so a new formula needs no GPU."""
 
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from pydantic import Field
 
 from agent_env.records import Pay, Record, Verdict
 
+# Of the rows that a run is exported as. Here, since `exports` writes them and `transcripts` reads them.
+EXPORT_VERSION: Final = 1
 Repair = Literal["none", "unique", "ambiguous"]
 # Values of `matched_by` that rest on likeness, and so can name a near twin of the task.
 INFERRED = ("signature", "names")

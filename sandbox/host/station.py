@@ -8,12 +8,12 @@ from collections.abc import Callable
 from agent_env.errors import SetupError
 from agent_env.records import Device, Machine, Method, Status, Task, Verdict
 from agent_env.sandbox.contract.control import control_code, control_task
+from agent_env.sandbox.host.blame import TRIES_ALONE, blame
 from agent_env.sandbox.host.connection import Connection, WorkerLost
 from agent_env.sandbox.host.turns import Turns
 
 log = logging.getLogger("agent_env")
 
-TRIES_ALONE = 2
 # Long enough for a Docker engine to restart.
 RESTART_PATIENCE_S, RESTART_PAUSE_S = 30.0, 1.0
 
@@ -51,19 +51,15 @@ class Station:
             if isinstance(result := self._try(task, code), Verdict):
                 return result
         control = self._try(control_task(), control_code(self._target()), Method(device=self._method.device))
-        if isinstance(control, str) or control.status not in ("correct", "not_run"):
-            why = control if isinstance(control, str) else control.cause
-            return self._verdict(task, "infra_error", f"A known-good kernel fails too: {why}")
-        if code is None or isinstance(self._try(task, None), str):
-            return self._verdict(task, "task_error", "it brings down the worker")
-        return self._verdict(task, "rejected", "The worker died each time that it ran this, and works without it.")
+        fault = blame(control, lambda: code is not None and isinstance(self._try(task, None), Verdict))
+        return self._verdict(task, *fault)
 
-    def _try(self, task: Task, code: str | None, method: Method | None = None) -> Verdict | str:
+    def _try(self, task: Task, code: str | None, method: Method | None = None) -> Verdict | WorkerLost:
         try:
             return self._worker().ask(task, code, method or self._method)
         except WorkerLost as loss:
             self._require_open()
-            return str(loss)
+            return loss
 
     def _target(self) -> Device:
         return self._method.device or ("cuda" if self._machine and self._machine.gpu else "cpu")

@@ -5,12 +5,11 @@ from typing import Any
 
 from agent_env.quoting import fenced
 from agent_env.records import Task
-from agent_env.runs.records import INFERRED, StoredEpisode, StoredSubmission
+from agent_env.runs.records import EXPORT_VERSION, INFERRED, StoredEpisode, StoredSubmission
 from agent_env.transcripts.formats import chat
 from agent_env.transcripts.formats.conversation import Conversation, objects_in
 from agent_env.transcripts.records import Message, Transcript, Unreadable
 
-EXPORT_VERSION = 1
 UNFINISHED = ("unfinished", "cut_off", "call_in_text", "api_error", "scorer_error")
 
 
