@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_env.errors import InputError
-from agent_env.records import Sizes, Task
+from agent_env.records import Device, Sizes, Task
 from agent_env.tasks.catalog import base_id, list_tasks, load_task
 
 VALUES_OF: dict[str, Callable[[Task], Sequence[str | None]]] = {
@@ -26,6 +26,11 @@ class Filters:
     difficulty: Sequence[str] = ()
     label: Sequence[str] = ()
     without_label: Sequence[str] = ()
+
+
+def usual_sizes(device: Device | None) -> Sizes:
+    """A size that keeps a GPU busy takes minutes on one core."""
+    return "small" if device == "cpu" else "default"
 
 
 def select_tasks(folder: Path | None, ids: Sequence[str], sizes: Sizes, filters: Filters) -> list[Task]:

@@ -8,7 +8,7 @@ import typer
 
 from agent_env.cli.common import takes_options
 from agent_env.records import Device, Sizes, Task
-from agent_env.tasks.selection import Filters, select_tasks
+from agent_env.tasks.selection import Filters, select_tasks, usual_sizes
 
 PANEL = "Tasks"
 
@@ -31,8 +31,8 @@ class TaskChoice:
     ] = None
 
     def tasks(self, folder: Path | None, device: Device | None = None) -> list[Task]:
-        """A size that keeps a GPU busy takes minutes on one core. Tasks that are named are taken at their word."""
-        usual: Sizes = "small" if device == "cpu" and not self.task else "default"
+        """Tasks that are named are taken at their word."""
+        usual: Sizes = "default" if self.task else usual_sizes(device)
         wanted = (self.domain, self.split, self.difficulty, self.label, self.without_label)
         filters = Filters(*(values or () for values in wanted))
         return select_tasks(folder, self.task or (), self.sizes or usual, filters)

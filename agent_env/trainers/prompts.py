@@ -6,10 +6,11 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from agent_env.env import KernelEnv, TaskName
+from agent_env.env import KernelEnv, TaskName, settings_of
 from agent_env.errors import InputError
 from agent_env.records import Record, Task
 from agent_env.tasks.catalog import list_tasks, load_task, split_of
+from agent_env.tasks.selection import usual_sizes
 
 
 class _PackedTask(Record):
@@ -41,7 +42,7 @@ def unpack_task(packed: object) -> Task:
 def prompts_for(env: KernelEnv, tasks: Iterable[TaskName] | None, *, test_tasks: bool) -> list[Prompt]:
     """With None, those of the built-in train split."""
     if tasks is None:
-        tasks = [task for task in list_tasks() if task.split == "train"]
+        tasks = [task for task in list_tasks(sizes=usual_sizes(settings_of(env).device)) if task.split == "train"]
     if isinstance(tasks, str | os.PathLike | Task):
         raise InputError("tasks must be a list of tasks. For a folder's, pass list_tasks(folder).")
     loaded = [load_task(task) for task in tasks]

@@ -217,10 +217,11 @@ def test_the_tools_are_those_of_an_episode(train):
         assert tool["parameters"]["properties"] == ours["parameters"]["properties"]
 
 
-def test_the_default_dataset_is_the_train_split(scorer):
-    env = KernelEnv(device="cpu", submissions=7)
+@pytest.mark.parametrize(("device", "sizes"), [("cuda", "default"), ("cpu", "small")])
+def test_the_default_dataset_is_the_train_split(scorer, device, sizes):
+    env = KernelEnv(device=device, submissions=7)
     dataset = prompt_dataset(env)
-    assert list(dataset["task_id"]) == [task.id for task in list_tasks() if task.split == "train"]
+    assert list(dataset["task_id"]) == [task.id for task in list_tasks(sizes=sizes) if task.split == "train"]
     assert dataset[0]["prompt"] == env.reset(dataset[0]["task_id"]).messages
 
 
