@@ -73,6 +73,7 @@ def build_image(build_args: dict[str, str], network: str | None) -> Iterator[str
     client = connect()
     from docker.credentials.errors import StoreError
     from docker.errors import DockerException
+    from urllib3.exceptions import HTTPError
 
     try:
         events = client.api.build(
@@ -90,6 +91,9 @@ def build_image(build_args: dict[str, str], network: str | None) -> Iterator[str
                 raise SetupError(f"the image didn't build: {' '.join(event['error'].split())[-300:]}")
             if not event.get("progressDetail"):
                 yield from filter(None, (event.get("stream") or event.get("status") or "").splitlines())
+    # The SDK reads the progress from urllib3 itself, beneath requests.
+    except HTTPError as error:
+        raise SetupError("the image didn't build: the Docker engine stopped answering") from error
     # The engine's errors are those of requests, which are OSErrors. The others come from credential helpers.
     except (OSError, DockerException, StoreError) as error:
         raise SetupError(f"the image didn't build: {getattr(error, 'explanation', error)}") from error

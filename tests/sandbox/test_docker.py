@@ -1,8 +1,10 @@
 import json
 import logging
 import os
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -66,6 +68,24 @@ def test_a_missing_credential_helper_is_one_clear_error(settings, monkeypatch, t
     monkeypatch.setattr(image, "connect", lambda: client_with(settings, tmp_path, monkeypatch))
     with pytest.raises(SetupError, match="docker-credential-absent"):
         list(image.build_image({}, None))
+
+
+def test_an_engine_that_dies_during_the_build_is_one_clear_error(monkeypatch, tmp_path):
+    def begin_and_die(listener):
+        with listener.accept()[0] as peer:
+            peer.sendall(b'HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n10\r\n{"stream":"One"}\r\n')
+            peer.shutdown(socket.SHUT_WR)
+            while peer.recv(1 << 16):
+                pass
+
+    monkeypatch.setattr(image, "connect", lambda: client_with({}, tmp_path, monkeypatch))
+    with socket.create_server(f"{tmp_path}/nothing", family=socket.AF_UNIX) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(60)
+        pool.submit(begin_and_die, listener)
+        progress = image.build_image({}, None)
+        assert next(progress) == "One"
+        with pytest.raises(SetupError, match="stopped answering"):
+            next(progress)
 
 
 def test_a_gpu_that_the_engine_cannot_give_is_one_clear_error(engine):
