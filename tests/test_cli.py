@@ -10,6 +10,7 @@ from pathlib import Path
 import pyseccomp
 import pytest
 
+from agent_env.version import VERSION
 from tests.kernels import CASES, ROOT, behaviour, drift_task
 
 RELU, CPU_RELU = CASES / "tasks/relu_of_rand.py", CASES / "submissions/cpu_relu.py"
@@ -32,6 +33,11 @@ def test_score_prints_one_json_document_even_for_a_chatty_submission(tmp_path):
     verdict = json.loads(done.stdout)
     assert (done.returncode, verdict["status"], verdict["format"]) == (0, "correct", 1)
     assert verdict["reward"] > 0 and verdict["speedup"] > 0 and verdict["feedback"].startswith("Correct")
+
+
+def test_the_version_is_shown():
+    done = run("--version")
+    assert (done.returncode, done.stdout) == (0, f"agent-env {VERSION}\n")
 
 
 def test_a_wrong_kernel_exits_with_1():
