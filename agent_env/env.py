@@ -148,11 +148,7 @@ class KernelEnv:
     def reset(self, task: TaskName) -> Episode:
         """Start an episode on a built-in task's id, a task file, or a `Task`."""
         loaded, running, settings = load_task(task), self._start(), self._settings
-        if not settings.device and not settings.ray and not running.scorer.machine().gpu:
-            raise InputError('this machine has no GPU: pass device="cpu" to score C++, or "cuda" to only compile CUDA')
-        return Episode(
-            loaded, settings.device or "cuda", settings.rules, settings.limits, running.scorer, running.threads
-        )
+        return Episode(loaded, target_of(self), settings.rules, settings.limits, running.scorer, running.threads)
 
     def score(self, task: TaskName, kernel_code: str) -> Verdict:
         if not isinstance(kernel_code, str):
@@ -229,6 +225,17 @@ def settings_of(env: KernelEnv) -> Settings:
     if env._settings.server and not env._settings.server.agreed:
         env._start()
     return env._settings
+
+
+def target_of(env: KernelEnv) -> Device:
+    """Of its episodes, which unlike `score` can't choose by what is submitted."""
+    settings = settings_of(env)
+    if not settings.device and not settings.ray and not env.machine().gpu:
+        raise InputError(
+            'this machine has no GPU: pass --device cpu (in Python, device="cpu") to score C++, '
+            "or cuda to only compile CUDA"
+        )
+    return settings.device or "cuda"
 
 
 def capacity_of(env: KernelEnv) -> int:

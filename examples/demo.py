@@ -9,6 +9,10 @@ from agent_env import AgentEnvError, KernelEnv
 console = Console(highlight=False, markup=False, soft_wrap=True)
 
 
+def shown(reward: float | None) -> str:
+    return "unmeasured" if reward is None else f"{reward:.3f}"
+
+
 def play() -> None:
     with KernelEnv() as probe:
         machine = probe.machine()
@@ -30,9 +34,9 @@ def play() -> None:
             step = episode.call("submit_kernel", {"kernel_code": code})
             assert step.verdict
             console.print(step.observation)
-            console.print(f"reward {step.verdict.reward}, after {step.verdict.total_s:.1f} s", style="bold")
+            console.print(f"reward {shown(step.verdict.reward)}, after {step.verdict.total_s:.1f} s", style="bold")
         console.rule()
-        console.print(f"The episode's reward: {episode.reward}", style="bold")
+        console.print(f"The episode's reward: {shown(episode.reward)}", style="bold")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ REASONS = {
     "ambiguous_repair": "its indentation is a guess (--ambiguous-repairs keeps these)",
     "no_task": "no task was found for it",
     "unmeasured": "its reward is null",
-    "not_correct": "not correct",
+    "not_correct": "its kernel is wrong, or did not run",
     "below_min_speedup": "below --min-speedup",
     "below_min_reward": "below --min-reward",
     "malformed_call": "it would teach a tool call that was cut, or failed to parse",

@@ -40,7 +40,8 @@ class Server(uvicorn.Server):
         info = self._service.info
         device = info.machine.cpu if info.terms.device == "cpu" else info.machine.gpu and info.machine.gpu.name
         for listener in sockets or ():
-            log.info("Serving at %s, on %s.", url_of(listener), device or "no GPU: CUDA is only compiled")
+            where = url_of(listener), device or "no GPU: CUDA is only compiled"
+            log.info("Serving at %s, on %s. The routes are shown at /docs.", *where)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A second signal ends the wait."""
@@ -53,11 +54,12 @@ class Server(uvicorn.Server):
         queue = self._service.queue
         if not queue.draining:
             queue.draining = True
-            log.info("Stopping once %d submissions are scored. A second signal stops at once.", queue.length)
+            if queue.length:
+                log.info("Stopping. Submissions left to score: %d. A second signal stops at once.", queue.length)
         if queue.length and time.monotonic() < self._deadline:
             return await super().on_tick(counter)
         if queue.length:
-            log.warning("Stopping with %d submissions unscored.", queue.length)
+            log.warning("Stopping now. Submissions left unscored: %d.", queue.length)
             queue.abandon()
             await asyncio.to_thread(self._service.env.close)
         return True

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
-from agent_env.env import KernelEnv, capacity_of, settings_of
+from agent_env.env import KernelEnv, capacity_of, settings_of, target_of
 from agent_env.errors import InputError
 from agent_env.records import Task
 from agent_env.remote.wire import ServerInfo, Terms, room_for_code, what_shapes_a_verdict
@@ -58,10 +58,8 @@ def _describe(env: KernelEnv, bounds: Bounds) -> ServerInfo:
     if (needed_mb := (room_for_code(settings.limits) >> 20) + 1) > bounds.max_request_mb:
         raise InputError(f"--max-request-mb must be at least {needed_mb}, for the largest submission to fit")
     machine = env.machine()
-    if not settings.device and not machine.gpu:
-        raise InputError("this machine has no GPU: pass --device cpu to score C++, or cuda to only compile CUDA")
     terms = Terms(
-        device=settings.device or "cuda",
+        device=target_of(env),
         sandbox=machine.sandbox,
         limits=settings.limits,
         baseline=settings.rules.baseline,

@@ -106,7 +106,7 @@ def test_sigterm_drains_and_leaves_nothing(real, threads):
         real.process.terminate()
         assert verdict.result().status == "correct"
     assert real.process.wait() == 0
-    assert "Stopping once 1 submissions are scored" in real.process.stderr.read()
+    assert "Submissions left to score: 1." in real.process.stderr.read()
     wait_until(lambda: not workers & set(parents()))
 
 
