@@ -132,7 +132,7 @@ def test_the_dataset_class_reads_the_train_split_and_validation_tasks(configure)
         RLHFDataset(file, None, config.data) for file in (config.data.train_files, config.data.val_files)
     )
     ids = [row["reward_model"]["ground_truth"] for row in train.dataframe]
-    assert ids == [task.id for task in list_tasks() if task.split == "train"]
+    assert ids == [task.id for task in list_tasks(sizes="small") if task.split == "train"]
     assert validation[0]["raw_prompt"] == KernelEnv(device="cpu", submissions=7).reset(HELD_OUT).messages
     assert config.trainer.val_before_train
 
