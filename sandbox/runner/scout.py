@@ -19,13 +19,20 @@ def serve(supervisor: Channel) -> None:
         _pretend_to_have_a_gpu(*map(int, program.capability.split(".")))
     failure, uses_triton = None, False
     try:
-        uses_triton = _imports_triton(ast.parse(program.code, f"{SUBMISSION_MODULE}.py"))
+        uses_triton = _imports_triton(_parse(program.code))
         factory = load_class(program)
         if program.pickled_init_args is not None:
             factory(*pickle.loads(program.pickled_init_args))
     except BaseException as error:
         failure = failure_of(error)
     supervisor.send(Scouted(requests=tuple(extensions.requests.values()), uses_triton=uses_triton, failure=failure))
+
+
+def _parse(code: str) -> ast.Module:
+    try:
+        return ast.parse(code, f"{SUBMISSION_MODULE}.py")
+    except ValueError as error:  # how Python before 3.11.4 refuses a null byte
+        raise SyntaxError(str(error)) from error
 
 
 def _pretend_to_have_a_gpu(major: int, minor: int) -> None:
