@@ -4,7 +4,7 @@ import asyncio
 import logging
 from pathlib import Path
 
-from agent_env.env import KernelEnv, settings_of
+from agent_env.env import KernelEnv, settings_of, target_of
 from agent_env.episode import Episode, validate_task_of
 from agent_env.errors import AgentEnvError
 from agent_env.mcp.recording import Recording
@@ -18,7 +18,7 @@ log = logging.getLogger("agent_env")
 def serve_episode(env: KernelEnv, task: Task, out: Path, model: str | None) -> None:
     """Raises at the end what kept a call from being scored."""
     episode, settings = env.reset(task), settings_of(env)
-    config = settings.for_a_run() | {"device": settings.device or "cuda"}
+    config = settings.for_a_run() | {"device": target_of(env)}
     with RunWriter(out, "mcp", config) as run:
         try:
             server = EpisodeServer(Recording(episode, run, model, settings.rules.pay))

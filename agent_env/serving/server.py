@@ -39,9 +39,9 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         info = self._service.info
         device = info.machine.cpu if info.terms.device == "cpu" else info.machine.gpu and info.machine.gpu.name
+        hardware = device or "no GPU: CUDA is only compiled"
         for listener in sockets or ():
-            where = url_of(listener), device or "no GPU: CUDA is only compiled"
-            log.info("Serving at %s, on %s. The routes are shown at /docs.", *where)
+            log.info("Serving at %s, on %s. The routes are shown at /docs.", url_of(listener), hardware)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A second signal ends the wait."""
