@@ -82,6 +82,8 @@ def engine(cpu, lacking_docker):
         lacking_docker(f"the Docker tests need an engine: {error}")
     from tests.rigs import light_image
 
+    if light_image.UNBORROWABLE:
+        lacking_docker(light_image.WHY_UNBORROWABLE)
     cpu.machine()  # precompiles the headers that the image borrows
     with pytest.MonkeyPatch.context() as patch:
         light_image.use(patch.setattr)

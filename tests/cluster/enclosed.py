@@ -313,6 +313,7 @@ def test_a_killed_caller_leaves_no_worker(nodes, tmp_path):
 
 @pytest.mark.full
 @pytest.mark.skipif(not shutil.which("dockerd"), reason="no dockerd")
+@pytest.mark.skipif(light_image.UNBORROWABLE, reason=light_image.WHY_UNBORROWABLE)
 def test_a_killed_node_leaves_no_container(nodes, monkeypatch):
     light_image.use(monkeypatch.setattr)
     monkeypatch.setattr("agent_env.cluster.scorer.SandboxScorer", LightScorer)

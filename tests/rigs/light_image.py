@@ -16,6 +16,9 @@ from agent_env.sandbox.host import container, image
 from agent_env.sandbox.host.local import cache_folder
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+# In the container /tmp is the runner's scratch folder. Borrowed at another path, torch would need new headers.
+UNBORROWABLE = any(Path(prefix).is_relative_to("/tmp") for prefix in (sys.prefix, sys.base_prefix))
+WHY_UNBORROWABLE = "the Docker tests can't borrow a Python that lies under /tmp. Clone to another folder."
 
 
 def use(set_attribute):
