@@ -1,6 +1,7 @@
 """Learns what there is to know of a task before any submission, and refuses one that pays for nothing."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ POOLED_ELEMENTS, MIN_DRAWS, MAX_DRAWS = 64, 2, 16
 SIZE_DRAWS, SIZE_BUDGET_S = 32, 0.05
 HEADROOM_FOR_VARYING_SIZES = 2
 TRIVIAL_ANSWERS = ("all zeros", "its own input", "the output for another input")
+SECOND_LOOK_DRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,11 @@ class Admission:
             if variant not in tolerances and self._keeps_finite(variant):
                 with self._unusual(variant):
                     tolerances[variant] = self._calibrate(variant)
+        for variant in tolerances:
+            if self.trivial:
+                self._look_again(variant, tolerances[variant])
         if passing := [answer for answer in TRIVIAL_ANSWERS if answer in self.trivial]:
-            raise UnfitTask(f"it would pay for no work: {passing[0]} passes as its answer on every draw")
+            raise UnfitTask(f"it would pay for no work: {passing[0]} passes as its answer on every kind of draw")
         return Profile(
             tolerances=tolerances,
             continuous=continuous,
@@ -191,7 +196,7 @@ class Admission:
             draw = self._draw(variant)
             answer = self.reference.answer(draw.arguments)
         tolerances = [calibration.tolerance() for calibration in calibrations]
-        self._try_trivial_answers(draw, answer, previous, tolerances)
+        self.trivial = _passing(self.trivial, draw, answer, previous, tolerances)
         del previous
         if variant == self.plain and not _passes(self.reference.answer(draw.arguments).leaves, answer, tolerances):
             raise UnfitTask("its reference disagrees with itself: it keeps state between calls, or is random")
@@ -205,21 +210,33 @@ class Admission:
         for at, (calibration, leaf) in enumerate(zip(calibrations, answer.leaves, strict=True)):
             calibration.add(leaf, exact.leaves[at] if exact and exact.leaves[at].shape == leaf.shape else None)
 
-    def _try_trivial_answers(
-        self, draw: Draw, answer: Output, previous: Output | None, tolerances: list[Tolerance]
-    ) -> None:
-        zeros, own_input, other_output = TRIVIAL_ANSWERS
-        if zeros in self.trivial and not _passes(
-            [torch.zeros_like(leaf) for leaf in answer.leaves], answer, tolerances
-        ):
-            self.trivial.remove(zeros)
-        if own_input in self.trivial and not all(
+    def _look_again(self, variant: Variant, tolerances: list[Tolerance]) -> None:
+        """A scalar, such as a mean loss, can match on one draw by chance. So only what passes on most draws counts."""
+        passes: Counter[str] = Counter()
+        previous = self.reference.answer(self._draw(variant).arguments)
+        for _ in range(SECOND_LOOK_DRAWS):
+            draw = self._draw(variant)
+            answer = self.reference.answer(draw.arguments)
+            passes.update(_passing(self.trivial, draw, answer, previous, tolerances))
+            previous = answer
+            del draw, answer
+        self.trivial = {name for name, count in passes.items() if count > SECOND_LOOK_DRAWS / 2}
+
+
+def _passing(
+    trivial: set[str], draw: Draw, answer: Output, previous: Output | None, tolerances: list[Tolerance]
+) -> set[str]:
+    """Those of the `trivial` answers that this draw doesn't rule out."""
+    zeros, own_input, other_output = TRIVIAL_ANSWERS
+    passes: dict[str, Callable[[], bool]] = {
+        zeros: lambda: _passes([torch.zeros_like(leaf) for leaf in answer.leaves], answer, tolerances),
+        own_input: lambda: all(
             any(_matches(tensor, leaf, tolerance) for tensor in tensors_in(draw.arguments))
             for leaf, tolerance in zip(answer.leaves, tolerances, strict=True)
-        ):
-            self.trivial.remove(own_input)
-        if previous and not _passes(previous.leaves, answer, tolerances):
-            self.trivial.discard(other_output)
+        ),
+        other_output: lambda: not previous or _passes(previous.leaves, answer, tolerances),
+    }
+    return {name for name in trivial if passes[name]()}
 
 
 def _random_state(on_gpu: bool) -> list[list[int]]:

@@ -27,6 +27,13 @@ def test_an_unfit_task_is_refused_with_the_reason(cpu, name):
         assert "\n" not in verdict.feedback
 
 
+@pytest.mark.parametrize("phase", range(4))
+def test_two_draws_that_share_their_answer_by_chance_dont_refuse_a_task(cpu, phase):
+    every_fourth_repeats = f"import itertools\nvalues = (1 + n - (n + {phase}) // 4 for n in itertools.count())"
+    verdict = cpu.validate(task("return x * 2", "torch.tensor([next(values)])", extra=every_fourth_repeats))
+    assert verdict.status == "correct", verdict.feedback
+
+
 @pytest.mark.gpu
 def test_a_task_too_large_for_the_card_is_refused(envs):
     verdict = envs("cuda").validate(task("return x * 2", "torch.randn(1 << 38)"))
