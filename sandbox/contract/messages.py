@@ -84,6 +84,7 @@ class Program(Record):
     support_library: Path
     compiled: bool = False
     """Whether the model goes through `torch.compile`."""
+    tf32: bool = False
     capability: str = DEFAULT_CAPABILITY
     """For a scout, which has no GPU to ask."""
     pickled_init_args: bytes | None = None
@@ -119,6 +120,7 @@ class Admit(Record):
     source: str
     device: Device
     fatal_draws: tuple[str, ...]
+    tf32: bool = False
     dossier: bytes | None = None
     """What an earlier judge learnt of this task."""
 
