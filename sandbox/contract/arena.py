@@ -9,7 +9,7 @@ import torch
 
 from agent_env.records import Device
 from agent_env.sandbox.contract.messages import TensorPlace
-from agent_env.sandbox.contract.trees import is_dense
+from agent_env.sandbox.contract.trees import is_dense, map_leaves
 
 # What torch's CUDA allocator gives, and so what a kernel's vector loads may rely on.
 ALIGNMENT = 512
@@ -34,10 +34,32 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def tensor_at(memory: torch.Tensor, place: TensorPlace, base: int = 0) -> torch.Tensor:
     """A tensor with a storage of its own size, as if it had been allocated. It keeps `memory` alive."""
-    tensor = torch.empty(0, dtype=getattr(torch, place.dtype), device=memory.device)
-    start = memory.storage_offset() + base + place.offset
-    end = start + torch.Size(place.shape).numel() * tensor.element_size()
-    return tensor.set_(memory.untyped_storage()[start:end], 0, place.shape, place.stride)
+    return _view_of(_storage_at(memory, place, base), place)
+
+
+def tensors_at(memory: torch.Tensor, places: Any, base: int = 0) -> Any:
+    """A tree with the tensor for each of its places. Those that shared a storage, or were one object, are so again."""
+    storages: dict[tuple[int, int | None], torch.UntypedStorage] = {}
+    tensors: dict[TensorPlace, torch.Tensor] = {}
+
+    def view(place: TensorPlace) -> torch.Tensor:
+        storage = storages.setdefault((place.offset, place.storage_bytes), _storage_at(memory, place, base))
+        return tensors.setdefault(place, _view_of(storage, place))
+
+    return map_leaves(places, TensorPlace, view)
+
+
+def _storage_at(memory: torch.Tensor, place: TensorPlace, base: int) -> torch.UntypedStorage:
+    start, size = memory.storage_offset() + base + place.offset, place.storage_bytes
+    if size is None:
+        size = torch.Size(place.shape).numel() * getattr(torch, place.dtype).itemsize
+    storage: torch.UntypedStorage = memory.untyped_storage()[start : start + size]
+    return storage
+
+
+def _view_of(storage: torch.UntypedStorage, place: TensorPlace) -> torch.Tensor:
+    tensor = torch.empty(0, dtype=getattr(torch, place.dtype), device=storage.device)
+    return tensor.set_(storage, place.storage_offset, place.shape, place.stride)
 
 
 def synchronize(device: Device) -> None:

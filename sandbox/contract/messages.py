@@ -24,6 +24,7 @@ from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
 from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY
 
 Text = Annotated[str, Field(max_length=8000)]
+MAX_STRUCTURE_CHARS = 1000
 Purpose = Literal["baseline", "control", "submission", "profile"]
 
 # Between the caller's process and the supervisor.
@@ -175,9 +176,13 @@ class Findings(Record):
 
 class TensorPlace(Record):
     offset: int
+    """Of its storage, in bytes."""
     shape: tuple[int, ...]
     stride: tuple[int, ...]
     dtype: str
+    storage_offset: int = 0
+    storage_bytes: int | None = None
+    """None for a dense tensor that has its storage to itself."""
 
 
 class ArenaPlan(Record):
@@ -190,6 +195,8 @@ class ArenaPlan(Record):
     input_bytes: int
     output_bytes: tuple[int, ...]
     heap_bytes: int
+    written_bytes: int = 0
+    """The inputs that a call must write come first among its inputs, within this many bytes."""
 
     @property
     def heap_start(self) -> int:
@@ -210,12 +217,35 @@ class Setup(Record):
     plan: ArenaPlan
 
 
+class Weight(Record):
+    place: TensorPlace
+    constant: float | None = None
+    """What it was filled with, if the judge has given it other values."""
+
+
+# When a submission's weights get the values that replace the reference's constants. The judge tries each in turn.
+Matching = Literal["after construction", "as parameters are made", "as tensors are made"]
+
+
 class Load(Record):
-    """From here on the runner is not trusted. The arena holds the reference's parameters."""
+    """From here on the runner is not trusted. The arena holds the reference's weights."""
 
     weights_seed: int
     pickled_init_args: bytes
-    parameters: dict[str, TensorPlace]
+    weights: dict[str, Weight]
+    """In the order in which they were made."""
+    lazy: bool
+    """Whether the reference has lazy modules. They draw their weights late, so the seed doesn't give them."""
+    matching: Matching
+    written: tuple[int, ...]
+    """Positions, among the input tensors, of those that a call must write."""
+    replaced: dict[str, tuple[str, ...]]
+    """The parts of the arguments in which the reference puts other objects, each with its path."""
+
+
+class Loaded(Record):
+    unmatched: tuple[Text, ...] = ()
+    """The reference's weights that have no counterpart in the model."""
 
 
 class Armed(Record):

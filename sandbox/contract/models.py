@@ -1,6 +1,7 @@
 """How a model is loaded and built. The reference and the submission get the same treatment."""
 
 import importlib.util
+import math
 import os
 import random
 import sys
@@ -17,8 +18,6 @@ from torch import nn
 from agent_env.records import Device
 from agent_env.sandbox.contract.trees import map_leaves
 
-FUNCTIONAL_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
-ATTENTION = nn.functional.scaled_dot_product_attention
 MAX_MESSAGE_CHARS = 1200
 
 
@@ -46,37 +45,22 @@ def describe_error(error: BaseException, module_name: str) -> str:
     return text.replace(f"{os.environ.get('HOME')}/", "").encode(errors="replace").decode()
 
 
-def apply_numeric_policy() -> None:
-    """Float32 means float32, there are no gradients, and dropout is off."""
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.allow_tf32 = False
-    torch.set_grad_enabled(False)
-    for name in FUNCTIONAL_DROPOUTS:
-        setattr(nn.functional, name, _no_dropout)
-    nn.functional.scaled_dot_product_attention = _attention_without_dropout
-
-
-def _no_dropout(input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> torch.Tensor:
-    return input
-
-
-def _attention_without_dropout(
-    query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0.0, *rest: Any, **keywords: Any
-) -> torch.Tensor:
-    return ATTENTION(query, key, value, attn_mask, 0.0, *rest, **keywords)
-
-
 def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
     random.seed(seed)
     numpy.random.seed(seed % 2**32)
 
 
-def build_model(factory: Callable[..., Any], init_args: Any, seed: int, device: Device) -> Any:
-    """Built on the CPU and then moved, as KernelBench does: submissions rely on drawing the same weights."""
+def construct(factory: Callable[..., Any], init_args: Any, seed: int, device: Device) -> tuple[Any, list[torch.Tensor]]:
+    """The model, and every parameter that was made on the way, in that order.
+
+    It is made on the CPU, as KernelBench does it: submissions rely on drawing the same weights. The caller moves it.
+    """
     init_args = map_leaves(init_args, torch.Tensor, lambda tensor: tensor.to(device))
+    made: list[torch.Tensor] = []
     seed_everything(seed)
-    model = factory(*init_args)
+    with nn.modules.module.register_module_parameter_registration_hook(lambda _, __, each: made.append(each)):
+        model = factory(*init_args)
     if not isinstance(model, nn.Module):
         raise TypeError(f"{factory.__name__} must be a torch.nn.Module")
     for module in model.modules():
@@ -84,4 +68,20 @@ def build_model(factory: Callable[..., Any], init_args: Any, seed: int, device: 
             module.eval()
         elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
             module.dropout = 0.0
-    return model.to(device)
+    return model, made
+
+
+def weights_in_order(model: nn.Module, made: list[torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Its parameters in the order in which they were made, and then its buffers."""
+    order = {id(each): at for at, each in reversed(list(enumerate(made)))}
+    parameters = sorted(model.named_parameters(), key=lambda named: order.get(id(named[1]), len(made)))
+    return dict([*parameters, *model.named_buffers()])
+
+
+def constant_of(tensor: torch.Tensor) -> float | None:
+    """The finite value that fills a float tensor, if one does."""
+    plain = not nn.parameter.is_lazy(tensor) and tensor.layout == torch.strided and not tensor.is_meta
+    if not plain or not tensor.is_floating_point() or tensor.element_size() == 1 or not tensor.numel():
+        return None
+    lowest, highest = (each.item() for each in tensor.aminmax())
+    return float(lowest) if lowest == highest and math.isfinite(lowest) else None

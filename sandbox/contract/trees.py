@@ -1,11 +1,24 @@
 """Nested inputs and outputs."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import Enum
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
 
 T = TypeVar("T")
+TASK_MODULE, SUBMISSION_MODULE = "task", "submission"
+Path = tuple[str, ...]
+"""The steps from a tree to one of its parts, as Python spells them: `("[1]", "['k']", ".scale")`."""
+
+
+def holds_attributes(tree: Any) -> bool:
+    """Whether it is a plain object of the task's own, such as a cache or a dataclass."""
+    if type(tree).__module__ in (TASK_MODULE, SUBMISSION_MODULE):
+        return hasattr(tree, "__dict__") and not isinstance(tree, torch.nn.Module | Enum)
+    return isinstance(tree, SimpleNamespace)
 
 
 def map_leaves(tree: Any, kind: type[T], change: Callable[[T], Any]) -> Any:
@@ -14,9 +27,13 @@ def map_leaves(tree: Any, kind: type[T], change: Callable[[T], Any]) -> Any:
     if isinstance(tree, list):
         return [map_leaves(item, kind, change) for item in tree]
     if isinstance(tree, tuple):
-        return tuple(map_leaves(item, kind, change) for item in tree)
+        return getattr(tree, "_make", tuple)([map_leaves(item, kind, change) for item in tree])
     if isinstance(tree, dict):
         return {key: map_leaves(item, kind, change) for key, item in tree.items()}
+    if holds_attributes(tree):
+        changed = copy.copy(tree)
+        vars(changed).update(map_leaves(vars(tree), kind, change))
+        return changed
     return tree
 
 
@@ -24,6 +41,37 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
     map_leaves(tree, torch.Tensor, found.append)
     return found
+
+
+def renewed(tree: Any) -> Any:
+    """New containers and tensor objects over the same memory. A tensor that stands twice is still one object."""
+    made: dict[int, torch.Tensor] = {}
+    return map_leaves(tree, torch.Tensor, lambda tensor: made.setdefault(id(tensor), tensor.data))
+
+
+def children_of(tree: Any) -> dict[str, Any] | None:
+    """By the step that leads to each. None for a leaf."""
+    if isinstance(tree, list | tuple):
+        steps = [f".{name}" for name in getattr(tree, "_fields", ())] or [f"[{at}]" for at in range(len(tree))]
+        return dict(zip(steps, tree, strict=True))
+    if isinstance(tree, dict):
+        return {f"[{key!r}]": item for key, item in tree.items()}
+    return {f".{name}": item for name, item in vars(tree).items()} if holds_attributes(tree) else None
+
+
+def leaves_by_path(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """In the order of `map_leaves`."""
+    if (children := children_of(tree)) is None:
+        yield path, tree
+    for step, child in (children or {}).items():
+        yield from leaves_by_path(child, (*path, step))
+
+
+def part_at(tree: Any, path: Path) -> Any:
+    """None if there is none."""
+    for step in path:
+        tree = (children_of(tree) or {}).get(step)
+    return tree
 
 
 def flatten_output(output: Any, leaves: list[torch.Tensor]) -> str:
@@ -42,6 +90,16 @@ def flatten_output(output: Any, leaves: list[torch.Tensor]) -> str:
         entries = [f"{key!r}: {flatten_output(output[key], leaves)}" for key in sorted(output, key=str)]
         return f"{{{', '.join(entries)}}}"
     return "None" if output is None else f"a {type(output).__name__}"
+
+
+def flatten_results(
+    output: Any, arguments: Sequence[Any], replaced: Mapping[str, Path], leaves: list[torch.Tensor]
+) -> str:
+    """As `flatten_output`, followed by what a call left in those parts of its arguments that the reference replaces."""
+    structure = flatten_output(output, leaves)
+    for name, path in replaced.items():
+        structure += f" with {flatten_output(part_at(arguments, path), leaves)} left in {name}"
+    return structure
 
 
 def is_dense(shape: tuple[int, ...], stride: tuple[int, ...]) -> bool:

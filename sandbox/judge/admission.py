@@ -1,36 +1,49 @@
-"""Learns what there is to know of a task before any submission, and refuses one that pays for nothing."""
+"""Learns what there is to know of a task before any submission, and refuses one on which a verdict could be wrong."""
 
+import copy
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from agent_env.sandbox.contract.arena import ALIGNMENT, round_up, synchronize
-from agent_env.sandbox.contract.trees import map_leaves, tensors_in
-from agent_env.sandbox.judge import draws
+from agent_env.sandbox.contract.pickling import HiddenTensor
+from agent_env.sandbox.contract.trees import tensors_in
+from agent_env.sandbox.judge import draws, soundness
+from agent_env.sandbox.judge.calibration import Calibration, Unstable
+from agent_env.sandbox.judge.choices import OtherChoices
 from agent_env.sandbox.judge.draws import UNCHANGED, Change, Draw, Variant
-from agent_env.sandbox.judge.reference import Output, Reference, UnfitTask
-from agent_env.sandbox.judge.tolerance import Calibration, Tolerance, chunks, worst_excess
+from agent_env.sandbox.judge.errors import UnfitTask
+from agent_env.sandbox.judge.reference import NORMAL_FORM, Reference, UnknownWrite
+from agent_env.sandbox.judge.results import Output
+from agent_env.sandbox.judge.shapes import ANY_SHAPE, Shape, Signature, choose_shapes, draw_shape, signature_of
+from agent_env.sandbox.judge.state import changed_state, state_of
+from agent_env.sandbox.judge.tensors import changed_count, has_nan, is_finite, same_bytes
+from agent_env.sandbox.judge.tolerance import Tolerance, matches
+from agent_env.sandbox.judge.trivial import Dataflow, Shortcuts
 
 # A scalar output needs many draws to show its scale. A large one shows it in two.
 POOLED_ELEMENTS, MIN_DRAWS, MAX_DRAWS = 64, 2, 16
+TIE_ELEMENTS = 4096
 SIZE_DRAWS, SIZE_BUDGET_S = 32, 0.05
 HEADROOM_FOR_VARYING_SIZES = 2
-TRIVIAL_ANSWERS = ("all zeros", "its own input", "the output for another input")
 SECOND_LOOK_DRAWS = 8
+CORNER = 16
 
 
 @dataclass(frozen=True)
 class Profile:
     tolerances: dict[Variant, list[Tolerance]]
     """For each admitted kind of draw, the unchanged one first."""
+    shapes: list[Shape]
+    """Those on which both sides are timed."""
     continuous: set[int]
     finite: bool
     input_bytes: int
+    written_bytes: int
     output_bytes: tuple[int, ...]
     workspace_bytes: int
     bytes_moved: int
@@ -39,49 +52,55 @@ class Profile:
     float64_calibrated: bool
 
 
-def is_finite(output: Output) -> bool:
-    return all(
-        bool(part.isfinite().all()) for leaf in output.leaves for part in chunks(leaf) if part.element_size() > 1
-    )
-
-
-class Admission:
+def admit(reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | None], None]) -> Profile:
     """`trying` is told each unusual kind of draw before it runs. Those in `fatal` are never run."""
+    while True:
+        try:
+            return _Admission(reference, fatal, trying).run()
+        except UnknownWrite as write:
+            trying(None)
+            reference.traits.written += sorted(write.positions)
 
+
+def is_all_finite(output: Output) -> bool:
+    return all(is_finite(result.values) for result in output.results)
+
+
+class _Admission:
     def __init__(self, reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | None], None]) -> None:
         self.reference, self.fatal, self.trying = reference, fatal, trying
+        self.plain: Variant = (UNCHANGED,) * len(reference.input_names)
         self.input_sizes: set[int] = set()
+        self.written_sizes: set[int] = set()
         self.output_sizes: set[tuple[int, ...]] = set()
-        self.trivial = set(TRIVIAL_ANSWERS)
+        self.signatures: set[Signature] = set()
         self.float64_works = True
 
     def run(self) -> Profile:
-        reference = self.reference
-        arguments = reference.draw_inputs()
-        tensors, fixed = tensors_in(arguments), reference.fixed_inputs(arguments)
-        if not tensors:
+        if not self.plain:
             raise UnfitTask("get_inputs() gives no tensor")
-        continuous = {at for at, tensor in enumerate(tensors) if draws.is_continuous(tensor)}
-        signed = {at for at in continuous if draws.has_both_signs(tensors[at])}
-        self.plain: Variant = (UNCHANGED,) * len(tensors)
-        del arguments, tensors
+        continuous, free = self._sort_inputs()
         draw_s = self._measure_draws()
         answer_s, workspace_bytes = self._first_answers()
-        tolerances = {self.plain: self._calibrate(self.plain)}
-        for variant in self._variants(continuous - fixed, signed):
+        self._observe()
+        tolerances = {self.plain: self._calibrate_plain()}
+        for variant in self._variants(free):
             if variant not in tolerances and self._keeps_finite(variant):
                 with self._unusual(variant):
                     tolerances[variant] = self._calibrate(variant)
         for variant in tolerances:
-            if self.trivial:
+            if self.shortcuts.refusal():
                 self._look_again(variant, tolerances[variant])
-        if passing := [answer for answer in TRIVIAL_ANSWERS if answer in self.trivial]:
-            raise UnfitTask(f"it would pay for no work: {passing[0]} passes as its answer on every kind of draw")
+        if reason := self.shortcuts.refusal():
+            raise UnfitTask(reason)
+        shapes = self._timed_shapes()
         return Profile(
             tolerances=tolerances,
+            shapes=shapes,
             continuous=continuous,
             finite=self.finite,
-            input_bytes=_capacity(self.input_sizes),
+            input_bytes=(input_bytes := _capacity(self.input_sizes)),
+            written_bytes=min(input_bytes, _capacity(self.written_sizes)) if self.reference.traits.written else 0,
             output_bytes=tuple(_capacity(set(sizes)) for sizes in zip(*self.output_sizes, strict=True)),
             workspace_bytes=workspace_bytes,
             bytes_moved=self.bytes_moved,
@@ -90,10 +109,32 @@ class Admission:
             float64_calibrated=self.float64_works,
         )
 
-    def _draw(self, variant: Variant) -> Draw:
-        arguments = self.reference.draw_inputs()
+    def _sort_inputs(self) -> tuple[set[int], dict[tuple[int, ...], bool]]:
+        """Those that hold measured values, and by storage those that may be changed, with whether they have signs."""
+        tensors, fixed = tensors_in(self.reference.inputs.draw()), self.reference.fixed_inputs()
+        continuous, free = set(), {}
+        for group in draws.sharing_storage(tensors):
+            if len({tensors[at].dtype for at in group}) == 1 and all(draws.is_continuous(tensors[at]) for at in group):
+                continuous |= {*group}
+                if not fixed & {*group}:
+                    free[tuple(group)] = all(draws.has_both_signs(tensors[at]) for at in group)
+        return continuous, free
+
+    def _draw(self, variant: Variant, shape: Shape = ANY_SHAPE) -> Draw:
+        arguments = draw_shape(self.reference.inputs, shape)
         self.input_sizes.add(size := draws.packed_bytes(arguments))
+        self.signatures.add(signature_of(arguments))
         return draws.pack(arguments, variant, torch.zeros(size, dtype=torch.uint8, device=self.reference.device))
+
+    def _answer(self, draw: Draw) -> Output:
+        answer = self.reference.answer(draw.arguments)
+        if answer.structure != self.structure:
+            raise UnfitTask(f"its reference returns {self.structure} on one draw and {answer.structure} on another")
+        self.output_sizes.add(tuple(round_up(leaf.nbytes) for leaf in answer.returned.values()))
+        self.written_sizes.add(draws.packed_bytes(draw.arguments, self.reference.traits.written))
+        if draw.variant == self.plain:
+            soundness.refuse_nan(draw, answer)
+        return answer
 
     def _measure_draws(self) -> float:
         times: list[float] = []
@@ -110,151 +151,191 @@ class Admission:
 
     def _first_answers(self) -> tuple[float, int]:
         reference, on_gpu = self.reference, self.reference.device == "cuda"
-        draw = self._draw(self.plain)
-        before_arguments = map_leaves(draw.arguments, torch.Tensor, torch.clone)
-        before = tensors_in(before_arguments)
-        versions = [tensor._version for tensor in tensors_in(draw.arguments)]
-        dice = _random_state(on_gpu)
-        first = reference.answer(draw.arguments)
-        self.structure, self.finite = first.structure, is_finite(first)
-        self.bytes_moved = sum(tensor.nbytes for tensor in (*before, *reference.model.parameters(), *first.leaves))
-        for at, (tensor, original) in enumerate(zip(tensors_in(draw.arguments), before, strict=True)):
-            # An in-place ReLU changes nothing on this draw if it is all positive, and will on others.
-            if tensor._version != versions[at] or not same_bytes(tensor, original):
-                reference.mutated.add(at)
-        # Calibration would take a random reference's scatter for rounding error, and tolerate it.
-        if dice != _random_state(on_gpu) and not all(
-            map(same_bytes, first.leaves, reference.answer(before_arguments).leaves)
-        ):
-            raise UnfitTask("its reference disagrees with itself: it draws random numbers")
-        del first, before, before_arguments, original
-        held = 0
+        draw, fresh = self._draw(self.plain), None
+        _refuse_hidden_tensors(draw)
+        with suppress(TypeError, RuntimeError):  # then state is still noticed, only not named
+            fresh = copy.deepcopy(reference.model)
+        reference.find_writes(draw.arguments)
+        once = changed_state(state_of(fresh), reference.model) if fresh else {}
+        starts = _starts_of(draw)
+        del draw
+        draw, held, dice = self._draw(self.plain), 0, soundness.random_state(reference)
+        self.changing = [
+            at for at, pair in enumerate(zip(starts, _starts_of(draw), strict=True)) if not same_bytes(*pair)
+        ]
         if on_gpu:
             torch.cuda.reset_peak_memory_stats()
             held = torch.cuda.memory_allocated()
-        answer_s = self._timed(lambda: reference.answer(draw.arguments))[1]
-        return answer_s, torch.cuda.max_memory_allocated() - held if on_gpu else 0
+        first, answer_s = self._timed(lambda: reference.answer(draw.arguments))
+        workspace_bytes = torch.cuda.max_memory_allocated() - held if on_gpu else 0
+        if dice != soundness.random_state(reference):
+            soundness.refuse_randomness(reference, draw, first)
+        if reference.weights.constants and not is_all_finite(first):
+            soundness.keep_finite_with_its_weights(reference, draw)
+            first = reference.answer(draw.arguments)
+        elif fresh:
+            soundness.refuse_state(reference, fresh, once, changed_state(state_of(fresh), reference.model), draw)
+        soundness.refuse_deliberate_dropout(reference, draw)
+        self.structure, self.finite = first.structure, is_all_finite(first)
+        moved = [*tensors_in(draw.arguments), *reference.weights.tensors().values(), *first.returned.values()]
+        writes = [changed_count(r.values, r.before) * r.dtype.itemsize for r in first.results if r.before is not None]
+        self.bytes_moved = sum(tensor.nbytes for tensor in moved) + sum(writes)
+        return answer_s, workspace_bytes
 
-    def _variants(self, free: set[int], signed: set[int]) -> Iterator[Variant]:
+    def _observe(self) -> None:
+        """One call with its operators watched. A reference that can't be run so is taken to leave no choice open."""
+        draw, choices, computed = self._draw(self.plain), OtherChoices(), set()
+        inputs = tensors_in(draw.arguments)
+        dataflow = Dataflow([inputs[at] for at in self.changing])
+        try:
+            with dataflow:
+                answer = self.reference.answer(draw.arguments, choices)
+        except (UnknownWrite, torch.OutOfMemoryError):
+            raise
+        except Exception:
+            answer, choices.met = self._answer(draw), {}
+        for number, result in enumerate(answer.results):
+            # A flag or a count may well be the same on every draw.
+            if result.before is None and result.values.is_floating_point() and result.values.numel() > 1:
+                computed |= {number} if dataflow.reaches(result.values) else set()
+        self.choices, self.shortcuts = list(choices.met), Shortcuts(answer, computed)
+        self.reference.traits.has_choices = bool(self.choices)
+
+    def _variants(self, free: dict[tuple[int, ...], bool]) -> Iterator[Variant]:
         """Each input goes through the changes on its own, so two inputs seldom have the same scale."""
-        choices: dict[int, tuple[Change, ...]] = {}
-        for at in sorted(free):
-            may_sign = at not in signed and self._keeps_finite(self._alone(at, draws.SIGNED_CHANGES[0]))
+        choices: dict[tuple[int, ...], tuple[Change, ...]] = {}
+        for group, has_signs in free.items():
+            may_sign = not has_signs and self._keeps_finite(self._variant({group: draws.SIGNED_CHANGES[0]}))
             first, *scales = draws.SIGNED_CHANGES if may_sign else draws.UNSIGNED_CHANGES
             # With one input this is the test that the whole variant gets anyway.
-            scales = [c if len(free) == 1 or self._keeps_finite(self._alone(at, c)) else first for c in scales]
-            choices[at] = (first, *(scales if len(choices) % 2 == 0 else scales[::-1]))
+            scales = [c if len(free) == 1 or self._keeps_finite(self._variant({group: c})) else first for c in scales]
+            choices[group] = (first, *(scales if len(choices) % 2 == 0 else scales[::-1]))
         for turn in range(len(draws.SIGNED_CHANGES)):
-            yield tuple(choices[at][turn] if at in choices else UNCHANGED for at in range(len(self.plain)))
+            yield self._variant({group: changes[turn] for group, changes in choices.items()})
         if len(free) > 1:
             # Opposite scales cancel in a product, so once they are all large together.
-            largest = {at: max(changes, key=lambda change: change.scale) for at, changes in choices.items()}
-            yield tuple(largest.get(at, UNCHANGED) for at in range(len(self.plain)))
+            yield self._variant({group: max(each, key=lambda change: change.scale) for group, each in choices.items()})
 
-    def _alone(self, position: int, change: Change) -> Variant:
-        return tuple(change if at == position else UNCHANGED for at in range(len(self.plain)))
+    def _variant(self, changes: dict[tuple[int, ...], Change]) -> Variant:
+        by_position = {at: change for group, change in changes.items() for at in group}
+        return tuple(by_position.get(at, UNCHANGED) for at in range(len(self.plain)))
 
     @contextmanager
     def _unusual(self, variant: Variant) -> Iterator[None]:
-        """A reference may refuse such inputs. Then they are left out, and the task is still fit."""
-        self.trying(draws.describe_variant(variant))
+        """A reference may refuse such inputs, or be unfit on them. Then they are left out, and the task is still fit."""
+        self.trying(draws.describe_variant(variant, self.reference.input_names))
         try:
             yield
-        except torch.OutOfMemoryError:
+        except (UnknownWrite, torch.OutOfMemoryError):
             raise
         except Exception:
             synchronize(self.reference.device)  # raises again if the context is lost
         self.trying(None)
 
     def _keeps_finite(self, variant: Variant) -> bool:
-        if draws.describe_variant(variant) in self.fatal:
+        if draws.describe_variant(variant, self.reference.input_names) in self.fatal:
             return False
         with self._unusual(variant):
             answer = self.reference.answer(self._draw(variant).arguments)
-            finite = is_finite(answer) if self.finite else not any(leaf.isnan().any() for leaf in answer.leaves)
+            finite = is_all_finite(answer) if self.finite else not any(has_nan(r.values) for r in answer.results)
             self.trying(None)
             return finite
         return False
+
+    def _calibrate_plain(self) -> list[Tolerance]:
+        try:
+            return self._calibrate(self.plain)
+        except Unstable:
+            # Its roundings may be the point, as where a float is split into two halves.
+            self.reference.traits.widens_casts = False
+            return self._calibrate(self.plain)
 
     def _calibrate(self, variant: Variant) -> list[Tolerance]:
         calibrations: list[Calibration] = []
         previous: Output | None = None
         for count in range(1, MAX_DRAWS + 1):
-            draw = self._draw(variant)
-            answer = self.reference.answer(draw.arguments)
-            if answer.structure != self.structure:
-                raise UnfitTask(f"its reference returns {self.structure} on one draw and {answer.structure} on another")
-            self.output_sizes.add(tuple(round_up(leaf.nbytes) for leaf in answer.leaves))
-            calibrations = calibrations or [Calibration(leaf.dtype) for leaf in answer.leaves]
-            small = min(leaf.numel() for leaf in answer.leaves) * count < POOLED_ELEMENTS
-            self._add(calibrations, answer, draw, with_float64=small or count == 1)
+            answer = self._answer(draw := self._draw(variant))
+            calibrations = calibrations or [Calibration(result, self.reference.tf32) for result in answer.results]
+            small = _smallest(answer) * count < POOLED_ELEMENTS
+            self._add(calibrations, answer, draw, with_exact=small or count == 1)
             if count >= MIN_DRAWS and not small:
                 break
-            previous = answer if self.trivial else None
+            previous = answer if self.shortcuts.open else None
             del draw, answer
         else:
-            draw = self._draw(variant)
-            answer = self.reference.answer(draw.arguments)
-        tolerances = [calibration.tolerance() for calibration in calibrations]
-        self.trivial = _passing(self.trivial, draw, answer, previous, tolerances)
+            answer = self._answer(draw := self._draw(variant))
+        try:
+            tolerances = [calibration.tolerance() for calibration in calibrations]
+        except Unstable:
+            # A free sign looks like the work of rounding, and is the better thing to be told.
+            self._refuse_common_ties(variant, [calibration.least() for calibration in calibrations])
+            raise
+        self._refuse_common_ties(variant, tolerances)
+        self.shortcuts.open = self.shortcuts.passing(draw, answer, previous, tolerances)
         del previous
-        if variant == self.plain and not _passes(self.reference.answer(draw.arguments).leaves, answer, tolerances):
-            raise UnfitTask("its reference disagrees with itself: it keeps state between calls, or is random")
+        if variant == self.plain:
+            again = [result.values for result in self._answer(draw).results]
+            if not all(map(matches, again, [result.values for result in answer.results], tolerances)):
+                raise UnfitTask("its reference disagrees with itself: it keeps state between calls, or is random")
         return tolerances
 
-    def _add(self, calibrations: list[Calibration], answer: Output, draw: Draw, with_float64: bool) -> None:
-        exact = None
-        if with_float64 and self.float64_works:
-            exact = self.reference.answer_in_float64(draw.arguments)
+    def _add(self, calibrations: list[Calibration], answer: Output, draw: Draw, with_exact: bool) -> None:
+        exact, traits = None, self.reference.traits
+        if with_exact and self.float64_works:
+            exact = self.reference.exact_answer(draw.arguments)
+            if not exact and traits.widens_casts and draw.variant == self.plain:
+                traits.widens_casts = False
+                exact = self.reference.exact_answer(draw.arguments)
             self.float64_works = exact is not None
-        for at, (calibration, leaf) in enumerate(zip(calibrations, answer.leaves, strict=True)):
-            calibration.add(leaf, exact.leaves[at] if exact and exact.leaves[at].shape == leaf.shape else None)
+        for at, (calibration, result) in enumerate(zip(calibrations, answer.results, strict=True)):
+            calibration.add(result, exact.results[at].values if exact else None)
+
+    def _refuse_common_ties(self, variant: Variant, tolerances: list[Tolerance]) -> None:
+        ties = soundness.Ties(self.choices, hasattr(self.reference.model, NORMAL_FORM))
+        for count in range(1, MAX_DRAWS + 1) if self.choices else ():
+            answer = self._answer(draw := self._draw(variant))
+            ties.add(answer, self.reference.answer(draw.arguments, OtherChoices()), tolerances)
+            if count >= MIN_DRAWS and _smallest(answer) * count >= TIE_ELEMENTS:
+                break
+            del draw, answer
+        ties.refuse_if_common()
 
     def _look_again(self, variant: Variant, tolerances: list[Tolerance]) -> None:
-        """A scalar, such as a mean loss, can match on one draw by chance. So only what passes on most draws counts."""
-        passes: Counter[str] = Counter()
-        previous = self.reference.answer(self._draw(variant).arguments)
+        passes, previous = [], self._answer(self._draw(variant))
         for _ in range(SECOND_LOOK_DRAWS):
-            draw = self._draw(variant)
-            answer = self.reference.answer(draw.arguments)
-            passes.update(_passing(self.trivial, draw, answer, previous, tolerances))
+            answer = self._answer(draw := self._draw(variant))
+            passes.append(self.shortcuts.passing(draw, answer, previous, tolerances))
             previous = answer
             del draw, answer
-        self.trivial = {name for name, count in passes.items() if count > SECOND_LOOK_DRAWS / 2}
+        self.shortcuts.keep_most_common(passes)
+
+    def _timed_shapes(self) -> list[Shape]:
+        if len(self.signatures) == 1:
+            return [ANY_SHAPE]
+        shapes, sizes = choose_shapes(self.reference.inputs)
+        self.input_sizes |= sizes
+        for shape in shapes if len(shapes) > 1 else ():
+            self._answer(self._draw(self.plain, shape))  # so that there is room for its outputs
+        return shapes
 
 
-def _passing(
-    trivial: set[str], draw: Draw, answer: Output, previous: Output | None, tolerances: list[Tolerance]
-) -> set[str]:
-    """Those of the `trivial` answers that this draw doesn't rule out."""
-    zeros, own_input, other_output = TRIVIAL_ANSWERS
-    passes: dict[str, Callable[[], bool]] = {
-        zeros: lambda: _passes([torch.zeros_like(leaf) for leaf in answer.leaves], answer, tolerances),
-        own_input: lambda: all(
-            any(_matches(tensor, leaf, tolerance) for tensor in tensors_in(draw.arguments))
-            for leaf, tolerance in zip(answer.leaves, tolerances, strict=True)
-        ),
-        other_output: lambda: not previous or _passes(previous.leaves, answer, tolerances),
-    }
-    return {name for name in trivial if passes[name]()}
+def _refuse_hidden_tensors(draw: Draw) -> None:
+    try:
+        _ = draw.pickled_places
+    except HiddenTensor:
+        raise UnfitTask(
+            "get_inputs() gives a tensor inside an object that we can't look into. Nest tensors in lists, tuples, "
+            "dicts or plain objects of the task's own classes"
+        ) from None
 
 
-def _random_state(on_gpu: bool) -> list[list[int]]:
-    return [torch.get_rng_state().tolist(), torch.cuda.get_rng_state().tolist() if on_gpu else []]
+def _starts_of(draw: Draw) -> list[torch.Tensor]:
+    """Enough of each input to tell whether it changes from draw to draw."""
+    return [each[(slice(CORNER),) * each.dim()].clone() for each in tensors_in(draw.arguments)]
 
 
-def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Unlike `torch.equal`, takes NaN for equal to itself."""
-    pairs = zip(chunks(first), chunks(second), strict=True)
-    return all(torch.equal(a.contiguous().view(torch.uint8), b.contiguous().view(torch.uint8)) for a, b in pairs)
-
-
-def _matches(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> bool:
-    return (got.shape, got.dtype) == (expected.shape, expected.dtype) and worst_excess(got, expected, tolerance) <= 1
-
-
-def _passes(leaves: list[torch.Tensor], answer: Output, tolerances: list[Tolerance]) -> bool:
-    return all(map(_matches, leaves, answer.leaves, tolerances))
+def _smallest(answer: Output) -> int:
+    return min(changed_count(result.values, result.before) for result in answer.results)
 
 
 def _capacity(sizes: set[int]) -> int:

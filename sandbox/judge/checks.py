@@ -1,27 +1,33 @@
 """Checks the calls of one runner, and keeps the tally."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 
 from agent_env.records import Accuracy
 from agent_env.sandbox.contract.arena import dtype_name, tensor_at
 from agent_env.sandbox.contract.channel import PeerGarbled
-from agent_env.sandbox.contract.messages import OutputLayout, TensorPlace
-from agent_env.sandbox.contract.trees import is_dense, map_leaves
-from agent_env.sandbox.judge.admission import same_bytes
-from agent_env.sandbox.judge.comparison import Case, compare, wide_difference
+from agent_env.sandbox.contract.messages import MAX_STRUCTURE_CHARS, OutputLayout, TensorPlace
+from agent_env.sandbox.contract.models import describe_error
+from agent_env.sandbox.contract.trees import TASK_MODULE, is_dense
+from agent_env.sandbox.judge.bias import Lean, describe_bias, lean_of
+from agent_env.sandbox.judge.comparison import Case, compare, is_far_off, wide_differences
 from agent_env.sandbox.judge.draws import describe_variant
+from agent_env.sandbox.judge.errors import Failed
+from agent_env.sandbox.judge.overwrites import overwritten_inputs
+from agent_env.sandbox.judge.reference import NORMAL_FORM
+from agent_env.sandbox.judge.results import Output
 from agent_env.sandbox.judge.rounds import Outcome
-from agent_env.sandbox.judge.supply import Supply
+from agent_env.sandbox.judge.small_rows import SmallRows
+from agent_env.sandbox.judge.supply import Supply, secret
+from agent_env.sandbox.judge.tensors import sample_positions
 
 MIN_SET_ASIDE_CAP, SET_ASIDE_SHARE = 2, 0.1
-
-
-class Failed(Exception):
-    def __init__(self, outcome: Literal["incorrect", "runtime_error", "rejected"], cause: str) -> None:
-        self.outcome, self.cause = outcome, cause
+# To explain the errors of small rows takes runs of the reference. Once they have been explained, few calls get that.
+SURE_LOOKS, LOOK_SHARE, LOOK_S = 2, 0.2, 0.005
+DESCRIBED, SHOWN_WEIGHTS = 4, 4
 
 
 @dataclass(frozen=True)
@@ -30,94 +36,162 @@ class Answer:
 
     case: Case
     got: list[torch.Tensor]
-    changed_input: str | None
+    """The values of its results."""
+    overwritten: list[str]
     launch_error: str | None
 
 
 class Checks:
     def __init__(self, supply: Supply, arena_memory: torch.Tensor) -> None:
-        self.supply, self.arena_memory = supply, arena_memory
-        self.checked, self.set_aside, self.worst = 0, 0, 0.0
+        self.supply, self.reference, self.arena_memory = supply, supply.reference, arena_memory
+        self.checked, self.worst, self.looks = 0, 0.0, 0
+        self.set_aside: list[str] = []
+        self.unmatched_weights: list[str] = []
+        self._leans: dict[tuple[bool, str], list[tuple[Lean, float]]] = defaultdict(list)
 
     @property
     def accuracy(self) -> Accuracy:
         return Accuracy(
             calls_checked=self.checked,
-            calls_set_aside=self.set_aside,
+            calls_set_aside=len(self.set_aside),
             error_over_tolerance=min(self.worst, 1e30),
             float64_calibrated=self.supply.profile.float64_calibrated,
         )
 
     def collect(self, case: Case, call: int, outcome: Outcome) -> Answer:
-        report = outcome.report
+        report, draw = outcome.report, case.draw
         try:
             layout = report.layouts[report.layout_of_call[call]]
         except IndexError:
             raise PeerGarbled from None
-        if difference := _layout_difference(layout, case):
-            raise self._failure(case, difference, report.launch_error)
+        if differences := layout_differences(layout, case.expected):
+            raise self._failure(case, differences, report.launch_error)
         if (snapshot := outcome.snapshots[call]) is None:
             raise PeerGarbled
-        parts = zip(snapshot, layout.shapes, layout.strides, layout.dtypes, strict=True)
-        got = [tensor_at(memory, TensorPlace(offset=0, shape=a, stride=b, dtype=c)) for memory, a, b, c in parts]
-        return Answer(case, got, self._changed_input(case, call), report.launch_error)
+        returned, places = tensors_of(layout, snapshot), draw.tensor_places()
+        written = [tensor_at(snapshot[-1], places[at]) for at in self.reference.traits.written]
+        published = self.arena_memory[call * len(draw.memory) : (call + 1) * len(draw.memory)]
+        overwritten = overwritten_inputs(self.reference, draw, published, returned)
+        return Answer(
+            case, self._results(case, returned, written, report.launch_error), overwritten, report.launch_error
+        )
 
     def check(self, answer: Answer) -> None:
-        comparison = compare(answer.case, answer.got, self.supply.reference, self.supply.profile.continuous)
-        self.worst, self.set_aside = max(self.worst, comparison.worst), self.set_aside + comparison.set_aside
-        if difference := comparison.difference or answer.changed_input:
-            raise self._failure(answer.case, difference, answer.launch_error)
+        comparison = compare(answer.case, answer.got, self.reference, self.supply.profile.continuous)
+        self.worst = max(self.worst, comparison.worst)
+        if differences := [*comparison.differences, *answer.overwritten] or self._small_rows(answer):
+            raise self._failure(answer.case, differences, answer.launch_error)
         self.checked += 1
+        if comparison.set_aside:
+            self.set_aside.append(comparison.set_aside)
+            self._limit_set_aside(0.5)
+        else:
+            self._note_leans(answer)
 
     def all_far_off(self, answers: list[Answer]) -> bool:
-        return all(wide_difference(answer.case, answer.got).difference for answer in answers)
+        return all(is_far_off(answer.case, answer.got) for answer in answers)
 
     def limit_far_off(self, answers: list[Answer]) -> None:
         """Near-ties could at best set these aside, and they are too rare for that to happen to every call."""
         if len(answers) > MIN_SET_ASIDE_CAP:
-            first = wide_difference(answers[0].case, answers[0].got)
+            first = wide_differences(answers[0].case, answers[0].got)
             self.worst = first.worst
-            raise self._failure(answers[0].case, first.difference or "", answers[0].launch_error)
+            raise self._failure(answers[0].case, first.differences, answers[0].launch_error)
 
-    def limit_near_ties(self) -> None:
-        if self.set_aside > max(MIN_SET_ASIDE_CAP, SET_ASIDE_SHARE * self.checked):
-            cause = f"{self.set_aside} of {self.checked} calls differ widely, which is more than near-ties explain."
-            raise Failed("incorrect", cause)
+    def conclude(self) -> None:
+        """What only shows over all calls."""
+        self._limit_set_aside(SET_ASIDE_SHARE)
+        biased = {name: found for (_, name), calls in self._leans.items() if (found := describe_bias(name, calls))}
+        if biased:
+            raise Failed("incorrect", self._with_weights(_listed(list(biased.values()))))
 
-    def _failure(self, case: Case, difference: str, launch_error: str | None) -> Failed:
+    def _results(
+        self, case: Case, returned: list[torch.Tensor], written: list[torch.Tensor], launch_error: str | None
+    ) -> list[torch.Tensor]:
+        expected = case.expected
+        by_name = dict(zip(expected.returned, returned, strict=True))
+        try:
+            results = self.reference.results_of(expected.template, by_name, written, case.draw.arguments)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            cause = f"The task's {NORMAL_FORM} fails on this output: {describe_error(error, TASK_MODULE)}"
+            raise self._failure(case, [cause], launch_error) from None
+        forms = [[(each.name, each.values.shape) for each in side] for side in (results, expected.results)]
+        if forms[0] != forms[1]:
+            raise self._failure(case, [f"The task's {NORMAL_FORM} has other shapes for this output."], launch_error)
+        return [result.values for result in results]
+
+    def _small_rows(self, answer: Answer) -> list[str]:
+        answer_s = self.supply.profile.answer_s
+        if self.looks >= SURE_LOOKS and secret.random() > LOOK_SHARE * min(1.0, LOOK_S / answer_s):
+            return []
+        floats = [number for number, tolerance in enumerate(answer.case.tolerances) if tolerance.relative]
+        suspects = [rows for number in floats if (rows := SmallRows(answer.case, number, answer.got[number]))]
+        self.looks += bool(suspects)
+        return [found for rows in suspects if (found := rows.difference(self.reference, answer_s))]
+
+    def _note_leans(self, answer: Answer) -> None:
+        """Apart for the task's own draws, on which the reference is often far steadier than on the others."""
+        case = answer.case
+        for got, result, tolerance in zip(answer.got, case.expected.results, case.tolerances, strict=True):
+            if tolerance.bias < tolerance.relative:
+                picked = sample_positions(result.values, result.before)
+                lean = lean_of(got.take(picked), result.values.take(picked), tolerance)
+                self._leans[case.draw.variant == self.supply.plain, result.name].append((lean, tolerance.bias))
+
+    def _limit_set_aside(self, share: float) -> None:
+        if len(self.set_aside) > max(MIN_SET_ASIDE_CAP, share * self.checked):
+            cause = (
+                f"{len(self.set_aside)} of {self.checked} calls differ widely, which is more than near-ties explain."
+            )
+            raise Failed("incorrect", f"{cause} In the first, {self.set_aside[0]}.")
+
+    def _failure(self, case: Case, differences: Sequence[str], launch_error: str | None) -> Failed:
         earlier = f" The {self.checked} checked before it were right." * bool(self.checked)
         self.checked += 1
         if launch_error:
             return Failed("runtime_error", f"A kernel launch failed: {launch_error}")
-        return Failed("incorrect", f"{difference}\nThis call's inputs: {describe_variant(case.draw.variant)}.{earlier}")
+        inputs = describe_variant(case.draw.variant, self.reference.input_names)
+        return Failed(
+            "incorrect", self._with_weights(f"{_listed(differences)}\nThis call's inputs: {inputs}.{earlier}")
+        )
 
-    def _changed_input(self, case: Case, call: int) -> str | None:
-        own = case.draw.memory
-        published = self.arena_memory[call * len(own) : (call + 1) * len(own)]
-        if same_bytes(published.view(torch.int64), own.view(torch.int64)):
-            return None
-        places: list[TensorPlace] = []
-        map_leaves(case.draw.places, TensorPlace, places.append)
-        for position, place in enumerate(places):
-            spared = position in self.supply.reference.mutated
-            if not spared and not same_bytes(tensor_at(published, place), tensor_at(own, place)):
-                return f"Input tensor {position + 1} was overwritten. The reference leaves it as it is."
-        return None
+    def _with_weights(self, cause: str) -> str:
+        if not (names := self.unmatched_weights):
+            return cause
+        shown = ", ".join(f"`{name}`" for name in names[:SHOWN_WEIGHTS])
+        more = f" and {len(names) - SHOWN_WEIGHTS} more" * (len(names) > SHOWN_WEIGHTS)
+        return (
+            f"{cause}\nThese parameters of the reference have no counterpart in ModelNew, so their values were not "
+            f"copied in: {shown}{more}. Give yours the same names and shapes."
+        )
 
 
-def _layout_difference(layout: OutputLayout, case: Case) -> str | None:
-    expected = case.expected
-    if layout.structure != expected.structure:
-        return f"forward returned {layout.structure[:200]}, where the reference returns {expected.structure}."
-    if {len(layout.shapes), len(layout.strides), len(layout.dtypes)} != {len(expected.leaves)}:
+def _listed(differences: Sequence[str]) -> str:
+    """Past the first few, only the sentence that names each."""
+    short = [f"{each.partition('. ')[0].removesuffix('.')}." for each in differences[DESCRIBED:]]
+    return "\n".join([*differences[:DESCRIBED], *short])
+
+
+def layout_differences(layout: OutputLayout, expected: Output) -> list[str]:
+    if layout.structure != expected.structure[:MAX_STRUCTURE_CHARS]:
+        return [f"forward returned {layout.structure[:200]}, where the reference returns {expected.structure[:200]}."]
+    if {len(layout.shapes), len(layout.strides), len(layout.dtypes)} != {len(expected.returned)}:
         raise PeerGarbled
-    for number, leaf in enumerate(expected.leaves):
-        name = f"Output {number + 1}" if len(expected.leaves) > 1 else "The output"
-        shape, dtype = layout.shapes[number], layout.dtypes[number]
+    differences = []
+    claims = zip(layout.shapes, layout.strides, layout.dtypes, strict=True)
+    for (name, leaf), (shape, strides, dtype) in zip(expected.returned.items(), claims, strict=True):
         if shape != tuple(leaf.shape):
-            return f"{name} has shape {str(list(shape))[:200]}, expected {list(leaf.shape)}."
-        if dtype != dtype_name(leaf.dtype):
-            return f"{name} has dtype {dtype[:40]}, expected {dtype_name(leaf.dtype)}."
-        if not is_dense(shape, layout.strides[number]):
+            differences.append(f"The shape of {name} is {str(list(shape))[:200]}, expected {list(leaf.shape)}.")
+        elif dtype != dtype_name(leaf.dtype):
+            differences.append(f"The dtype of {name} is {dtype[:40]}, expected {dtype_name(leaf.dtype)}.")
+        elif not is_dense(shape, strides):
             raise PeerGarbled
-    return None
+    return differences
+
+
+def tensors_of(layout: OutputLayout, snapshot: list[torch.Tensor]) -> list[torch.Tensor]:
+    """For a layout that has no differences. The snapshot may go on with the written inputs."""
+    parts = zip(snapshot, layout.shapes, layout.strides, layout.dtypes, strict=False)
+    return [tensor_at(memory, TensorPlace(offset=0, shape=a, stride=b, dtype=c)) for memory, a, b, c in parts]

@@ -1,31 +1,30 @@
-"""Decides whether one call's output is right."""
+"""Decides whether one call's results are right."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy
 import torch
 
+from agent_env.sandbox.judge.choices import OtherChoices
 from agent_env.sandbox.judge.draws import Draw, nudged
-from agent_env.sandbox.judge.reference import Output, Reference
+from agent_env.sandbox.judge.reference import Reference
+from agent_env.sandbox.judge.results import Output, Result
+from agent_env.sandbox.judge.tensors import CHUNK, changed_count, chunks, index_of, scale_of, widened
 from agent_env.sandbox.judge.tolerance import (
-    CHUNK,
+    NEAR_TIE_SHARE,
     Tolerance,
-    as_real,
-    chunks,
+    count_wrong,
     excess,
-    scale_of,
-    values_of,
-    widened,
+    within_a_step,
     worst_excess,
 )
 
 MAX_NUDGES = 32
 # Near-ties are rare by nature, so past this many wrong elements there is nothing to explain.
 MAX_EXPLAINED = 1 << 20
-# Up to this share, elements that a near-tie explains leave the rest of the call as evidence.
-SET_ASIDE_SHARE = 0.01
+# In a small output one tie is a large share. So many may each be what the reference also says, at no cost.
+FEW_TIES = 8
 
 
 @dataclass(frozen=True)
@@ -39,102 +38,150 @@ class Case:
 
 @dataclass(frozen=True)
 class Comparison:
-    difference: str | None = None
+    differences: tuple[str, ...] = ()
+    """One for each result that is wrong."""
     worst: float = 0.0
-    set_aside: bool = False
+    set_aside: str | None = None
+    """How it differs, if near-ties explain that but it is too much for the call to count as evidence."""
 
 
 def make_case(reference: Reference, draw: Draw, pooled: list[Tolerance]) -> Case:
     expected = reference.answer(draw.arguments)
-    pairs = zip(pooled, expected.leaves, strict=True)
-    return Case(draw, expected, [replace(each, scale=max(each.scale, scale_of(leaf))) for each, leaf in pairs])
+    pairs = zip(pooled, expected.results, strict=True)
+    return Case(draw, expected, [replace(each, scale=max(each.scale, _scale(each, result))) for each, result in pairs])
+
+
+def _scale(tolerance: Tolerance, result: Result) -> float:
+    return scale_of(result.values, result.before) if tolerance.relative else 0.0
 
 
 def compare(case: Case, got: list[torch.Tensor], reference: Reference, continuous: set[int]) -> Comparison:
-    suspects, worst = [], 0.0
-    for number, (leaf, expected, tolerance) in enumerate(zip(got, case.expected.leaves, case.tolerances, strict=True)):
-        if (found := worst_excess(leaf, expected, tolerance)) <= 1:
-            worst = max(worst, found)
-            continue
-        suspects.append(suspect := _Suspect(number, leaf, expected, tolerance, found))
-        if not suspect.may_be_a_near_tie():
-            return Comparison(suspect.describe(len(got)), found)
-    for other in _other_answers(case, reference, continuous) if suspects else ():
+    suspects, worst = _suspects(case, got)
+    # Where the reference's rounding moves many elements, so does doing without it.
+    if any(each.may_be_a_near_tie or each.tolerance.near_tie_share > NEAR_TIE_SHARE for each in suspects):
+        if exact := reference.exact_answer(case.draw.arguments):
+            for suspect in suspects:
+                suspect.accept(exact.results[suspect.number].values)
+        del exact
+    others = _other_answers(case, reference, continuous)
+    while any(each.may_be_a_near_tie and not each.explained for each in suspects) and (other := next(others, None)):
         for suspect in suspects:
-            suspect.widen(other.leaves[suspect.number])
-        if all(suspect.explained() for suspect in suspects):
-            break
-    if wrong := next((suspect for suspect in suspects if not suspect.explained()), None):
-        return Comparison(wrong.describe(len(got)), wrong.worst)
-    return Comparison(worst=worst, set_aside=any(suspect.is_wide for suspect in suspects))
+            suspect.widen(other.results[suspect.number].values)
+    if wrong := [suspect for suspect in suspects if not suspect.explained]:
+        return Comparison(tuple(each.describe() for each in wrong), max(each.worst for each in wrong))
+    return Comparison(worst=worst, set_aside=next((each.summary for each in suspects if each.is_no_evidence), None))
 
 
-def wide_difference(case: Case, got: list[torch.Tensor]) -> Comparison:
-    """One that would set the call aside at best, whatever explains it."""
-    for number, (leaf, expected, tolerance) in enumerate(zip(got, case.expected.leaves, case.tolerances, strict=True)):
-        if (found := worst_excess(leaf, expected, tolerance)) > 1:
-            suspect = _Suspect(number, leaf, expected, tolerance, found)
-            if suspect.is_wide:
-                return Comparison(suspect.describe(len(got)), found)
-    return Comparison()
+def is_far_off(case: Case, got: list[torch.Tensor]) -> bool:
+    """Whether it would set the call aside at best, whatever explains it. Runs no reference."""
+    return any(
+        count_wrong(values, result.values, tolerance) > _most_near_ties(result, tolerance)
+        for values, result, tolerance in zip(got, case.expected.results, case.tolerances, strict=True)
+    )
+
+
+def wide_differences(case: Case, got: list[torch.Tensor]) -> Comparison:
+    wide = [suspect for suspect in _suspects(case, got)[0] if suspect.is_wide]
+    return Comparison(tuple(each.describe() for each in wide), max((each.worst for each in wide), default=0.0))
+
+
+def _most_near_ties(result: Result, tolerance: Tolerance) -> float:
+    expected = tolerance.near_tie_share * changed_count(result.values, result.before)
+    return expected + (3 * math.sqrt(expected) if tolerance.near_tie_share > NEAR_TIE_SHARE else 0)
+
+
+def _suspects(case: Case, got: list[torch.Tensor]) -> tuple[list["_Suspect"], float]:
+    """With the largest excess among the other results."""
+    suspects, worst = [], 0.0
+    for number, (values, result, tolerance) in enumerate(zip(got, case.expected.results, case.tolerances, strict=True)):
+        if (found := worst_excess(values, result.values, tolerance)) > 1:
+            suspects.append(_Suspect(number, values, result, tolerance, found))
+        else:
+            worst = max(worst, found)
+    return suspects, worst
 
 
 def _other_answers(case: Case, reference: Reference, continuous: set[int]) -> Iterator[Output]:
-    """What the reference would as rightly have said, had its rounding gone another way."""
-    if exact := reference.answer_in_float64(case.draw.arguments):
-        yield exact
-    del exact
-    for _ in range(MAX_NUDGES if continuous else 0):
-        yield reference.answer(nudged(case.draw.arguments, continuous))
+    """What the reference would as rightly have said, had its rounding or its ties gone another way."""
+    has_choices = reference.traits.has_choices
+    for _ in range(MAX_NUDGES if continuous or has_choices else 0):
+        arguments = nudged(case.draw.arguments, continuous, reference.tf32)
+        other = reference.answer(arguments, OtherChoices() if has_choices else None)
+        if other.structure == case.expected.structure:
+            yield other
 
 
 class _Suspect:
-    """The elements of one output that are out of tolerance."""
+    """The elements of one result that are out of tolerance."""
 
-    def __init__(
-        self, number: int, got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance, worst: float
-    ) -> None:
-        self.number, self.tolerance, self.worst = number, tolerance, worst
-        self.shape, self.total = as_real(expected).shape, as_real(expected).numel()
-        self.count, found = 0, []
-        for index, pair in enumerate(zip(chunks(got), chunks(expected), strict=True)):
-            wrong = excess(*pair, tolerance) > 1
+    def __init__(self, number: int, got: torch.Tensor, result: Result, tolerance: Tolerance, worst: float) -> None:
+        self.number, self.all_got, self.result, self.tolerance, self.worst = number, got, result, tolerance, worst
+        self._find([result.values])
+
+    def _find(self, answers: list[torch.Tensor]) -> None:
+        """`differing` counts those that match none of the answers. Those that need explaining are kept."""
+        self.differing, self.count, found = 0, 0, []
+        for index, (got, *parts) in enumerate(zip(chunks(self.all_got), *map(chunks, answers), strict=True)):
+            wrong = torch.ones_like(got, dtype=torch.bool)
+            for part in parts:
+                wrong &= excess(got, part, self.tolerance) > 1
+            self.differing += int(wrong.count_nonzero())
+            for part in parts if self.tolerance.stepped else ():
+                wrong &= ~within_a_step(got, part, self.result.dtype)
             if self.count <= MAX_EXPLAINED:
                 found.append(wrong.nonzero().view(-1)[: MAX_EXPLAINED + 1] + index * CHUNK)
-            self.count += int(wrong.sum())
-        self.is_wide = self.count > SET_ASIDE_SHARE * self.total
+            self.count += int(wrong.count_nonzero())
         self.positions = torch.cat(found)
-        self.got, self.expected = values_of(got)[self.positions], values_of(expected)[self.positions]
-        self.unexplained = torch.ones_like(self.positions, dtype=torch.bool)
+        self.got, self.expected = self.all_got.take(self.positions), self.result.values.take(self.positions)
+        self.unmatched = torch.ones_like(self.positions, dtype=torch.bool)
+        self.unexplained = self.unmatched.clone()
         self.lowest = self.highest = widened(self.expected)
+        self.explained = not self.count
+        self.may_be_a_near_tie = self.count <= MAX_EXPLAINED and not (self.got.isnan() & self.expected.isfinite()).any()
 
-    def may_be_a_near_tie(self) -> bool:
-        return self.count <= MAX_EXPLAINED and not (self.got.isnan() & self.expected.isfinite()).any()
+    def accept(self, exact: torch.Tensor) -> None:
+        """To be more exact than the reference is simply right."""
+        if exact.shape == self.result.values.shape:
+            self._find([self.result.values, exact.to(self.result.values.dtype)])
+            self.widen(exact)
 
     def widen(self, answer: torch.Tensor) -> None:
-        if as_real(answer).shape != self.shape:
+        if answer.shape != self.result.values.shape or not self.may_be_a_near_tie:
             return
-        other = values_of(answer)[self.positions].to(self.expected.dtype)
-        self.unexplained &= excess(self.got, other, self.tolerance) > 1
-        if other.is_floating_point():
+        other = answer.take(self.positions).to(self.expected.dtype)
+        self.unmatched &= excess(self.got, other, self.tolerance) > 1
+        self.unexplained &= self.unmatched
+        if other.is_floating_point() or self.tolerance.stepped:
             # An ill-conditioned element takes a new value every time, so no single one would match.
             other = widened(other).nan_to_num(math.nan, math.nan, math.nan)
             self.lowest, self.highest = self.lowest.fmin(other), self.highest.fmax(other)
             spread, got = self.highest - self.lowest, widened(self.got)
             self.unexplained &= ~((got >= self.lowest - spread) & (got <= self.highest + spread))
+        self.explained = not self.unexplained.any()
 
-    def explained(self) -> bool:
-        return not self.unexplained.any()
+    @property
+    def is_wide(self) -> bool:
+        return self.differing > _most_near_ties(self.result, self.tolerance)
 
-    def describe(self, outputs: int) -> str:
+    @property
+    def is_no_evidence(self) -> bool:
+        few_ties = self.differing <= FEW_TIES and not self.result.values.is_floating_point()
+        return self.is_wide and not (few_ties and not self.unmatched.any())
+
+    @property
+    def summary(self) -> str:
+        return f"{self.differing:,} of {self.result.values.numel():,} elements of {self.result.name} differ"
+
+    def describe(self) -> str:
+        if self.explained:
+            return f"{self.summary} by one step, which is more than rounding explains."
         first = int(self.unexplained.nonzero()[0])
-        # Torch's function of this name imports sympy, which takes seconds.
-        index = [int(at) for at in numpy.unravel_index(int(self.positions[first]), self.shape)]
         got, expected = self.got[first].item(), self.expected[first].item()
-        name = f"output {self.number + 1}" if outputs > 1 else "the output"
-        text = f"{self.count:,} of {self.total:,} elements of {name} differ. The first is at {index}: "
-        if not self.expected.is_floating_point():
-            return f"{text}got {got}, expected {expected}."
-        allowed = self.tolerance.allowed(widened(self.expected[first])).item()
+        text = f"{self.summary}. The first is at {index_of(int(self.positions[first]), self.result.values.shape)}: "
         hint = " NaN is also what memory holds when nothing has written to it." * math.isnan(got)
+        if self.result.before is not None and self.result.before.take(self.positions[first]).item() == got:
+            hint = " That is what it held before the call. The reference writes to it, and so must you."
+        if not self.tolerance.relative:
+            return f"{text}got {got}, expected {expected}.{hint}"
+        allowed = self.tolerance.allowed(widened(self.expected[first])).item()
         return f"{text}got {got:.6g}, expected {expected:.6g} within {allowed:.2g}.{hint}"

@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 
 from agent_env.sandbox.contract.messages import ArenaPlan
 from agent_env.sandbox.judge.admission import Profile
-from agent_env.sandbox.judge.reference import Origin
+from agent_env.sandbox.judge.reference import Traits
 
 
 @dataclass
 class Dossier:
-    origin: Origin
-    mutated: set[int]
+    traits: Traits
     profile: Profile
     plan: ArenaPlan
     copying_us: dict[int, float] = field(default_factory=dict)

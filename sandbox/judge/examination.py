@@ -5,26 +5,31 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import get_args
 
 import torch
 
 from agent_env.records import KernelTime, Timing
-from agent_env.sandbox.contract.arena import Arena, place_at, round_up, synchronize, tensor_at
+from agent_env.sandbox.contract.arena import Arena, synchronize
 from agent_env.sandbox.contract.channel import PeerGone, PeerLate
-from agent_env.sandbox.contract.messages import Armed, Load, Mode, Setup
+from agent_env.sandbox.contract.messages import Armed, Load, Loaded, Matching, Mode, Setup
 from agent_env.sandbox.judge import timing
-from agent_env.sandbox.judge.checks import Answer, Checks, Failed
+from agent_env.sandbox.judge.checks import Answer, Checks
 from agent_env.sandbox.judge.comparison import Case
-from agent_env.sandbox.judge.draws import Draw, Variant
+from agent_env.sandbox.judge.draws import Draw
+from agent_env.sandbox.judge.errors import Failed
 from agent_env.sandbox.judge.planning import CHECKED_PER_ROUND, MANY_CALL_ROUNDS, round_sizes, rounds_at_once
 from agent_env.sandbox.judge.rounds import Clock, Outcome
-from agent_env.sandbox.judge.supply import Supply, secret
+from agent_env.sandbox.judge.shapes import ANY_SHAPE, Shape
+from agent_env.sandbox.judge.supply import Kind, Supply, secret
 from agent_env.sandbox.judge.timing import Estimate
 
 FIRST_CALLS = 2
 # The least is fixed here, so that a slow start can't buy fewer checks. It covers every kind of draw.
 ONE_CALL_ROUNDS, MAX_ONE_CALL_ROUNDS, ONE_CALL_BUDGET_S = 12, 48, 0.1
 SECOND_LOOKS_S = 0.4
+# Where several shapes are timed: the rounds for each, and the untimed calls on whatever else the task draws.
+ONE_CALL_ROUNDS_FOR_EACH, MANY_CALL_ROUNDS_FOR_EACH, CALLS_ON_ANY_SHAPE = 6, 4, 12
 FIRST_BARE_ROUNDS, BARE_ROUNDS = 64, 16
 MAX_PROFILED_CALLS = 8
 NO_KERNEL = (
@@ -54,7 +59,11 @@ class Examination:
     """Pauses the worker's builds."""
 
     def __post_init__(self) -> None:
-        self.plan, self.checks, self.timed = self.clock.plan, Checks(self.supply, self.arena.memory), 0
+        self.plan, self.checks = self.clock.plan, Checks(self.supply, self.arena.memory)
+        self.shapes, self.one_call_rounds = self.supply.profile.shapes, 0
+        several = len(self.shapes) > 1
+        self.rounds_alone = ONE_CALL_ROUNDS_FOR_EACH if several else ONE_CALL_ROUNDS
+        self.rounds_in_a_loop = MANY_CALL_ROUNDS_FOR_EACH if several else MANY_CALL_ROUNDS
 
     def connect(self) -> None:
         with self.clock.runners_turn():
@@ -68,45 +77,43 @@ class Examination:
                 self.copying_us[calls] = self.clock.copying_us(calls, min(calls, CHECKED_PER_ROUND))
             self.bare_us += [self.clock.bare_round() for _ in range(BARE_ROUNDS if self.bare_us else FIRST_BARE_ROUNDS)]
 
-    def load(self) -> None:
-        reference, offset, places = self.supply.reference, 0, {}
-        for name, parameter in reference.model.named_parameters():
-            places[name] = place_at(offset, parameter)
-            tensor_at(self.arena.memory, places[name]).copy_(parameter)
-            offset += round_up(parameter.nbytes)
+    def load(self, matching: Matching = "after construction") -> list[str]:
+        """Returns the names of the reference's weights that the model has no counterpart for."""
+        reference = self.supply.reference
+        traits, weights = reference.traits, reference.weights.publish(self.arena.memory)
         synchronize(reference.device)
-        origin = reference.origin
-        order = Load(weights_seed=origin.weights_seed, pickled_init_args=origin.pickled_init_args, parameters=places)
+        order = Load(
+            weights_seed=traits.weights_seed,
+            pickled_init_args=traits.pickled_init_args,
+            weights=weights,
+            lazy=bool(reference.weights.lazy_modules),
+            matching=matching,
+            written=tuple(traits.written),
+            replaced=traits.replaced,
+        )
         with self.clock.runners_turn():
             self.clock.runner.send(order)
-            self.clock.runner.receive(Armed)
+            unmatched = self.clock.runner.receive(Loaded).unmatched
+        return [name for name in weights if name in unmatched]
 
     def first_calls(self) -> None:
-        """Untimed, so that a model may compile, tune and fill its caches."""
+        """Untimed, so that a model may compile, tune and fill its caches, for each shape that it will be timed on."""
         supply = self.supply
-        answers = self._play("first", self._single(supply.plain))[1]
+        answers = self._match_weights()
         while supply.answers_are_dear and self.checks.all_far_off(answers):
             self.checks.limit_far_off(answers)
-            answers += self._play("first", self._single(supply.plain))[1]
+            answers += self._first_call(supply.kind(0))
         self._check(answers)
-        for number in range(1, FIRST_CALLS):
-            self._check(self._play("first", self._single(supply.variant(number)))[1])
+        shapes = [ANY_SHAPE] * (FIRST_CALLS - 1)
+        if len(self.shapes) > 1:
+            shapes = [*[ANY_SHAPE] * CALLS_ON_ANY_SHAPE, *self.shapes]
+        for number, shape in enumerate(shapes, 1):
+            self._check(self._first_call(supply.kind(number, shape)))
 
     def measure(self) -> Timing:
-        device, lengths = self.supply.reference.device, self._one_call_rounds()
-        calls, looped = timing.calls_per_round(min(lengths) - self._empty(1).value_us, round_sizes(self.plan)), None
-        if calls > 1:
-            looped = self._time_in_a_loop(calls)
-            # A passing disturbance looks like overlapped calls. Only the former goes away on another look.
-            ends = time.monotonic() + SECOND_LOOKS_S
-            while timing.floor_binds(device, self._alone(lengths), looped) and time.monotonic() < ends:
-                lengths += self._one_call_rounds()
-        else:
-            ends = time.monotonic() + ONE_CALL_BUDGET_S - sum(lengths) / 1e6
-            while len(lengths) < MAX_ONE_CALL_ROUNDS and time.monotonic() < ends:
-                lengths += self._one_call_rounds()
-        self.checks.limit_near_ties()
-        return timing.conclude(device, self._alone(lengths), looped, calls, self.timed)
+        timings = [self._measure(shape) for shape in self.shapes]
+        self.checks.conclude()
+        return timing.over_shapes(timings, [shape.share for shape in self.shapes])
 
     def library_us(self) -> float | None:
         """Raises `Failed` unless the submission's own kernels contribute on some kind of draw.
@@ -118,7 +125,7 @@ class Examination:
         # The first call shows the runner which buffers the model keeps between calls.
         for number, variant in enumerate([supply.plain, *supply.varied[:1], supply.plain, *supply.varied[1:]]):
             try:
-                report = self._round("traced", Deal([supply.new_draw(variant)], {})).report
+                report = self._round("traced", Deal([supply.new_draw(Kind(variant, self.shapes[0]))], {})).report
             except (PeerGone, PeerLate):
                 return None
             if number and report.own_kernels_contribute:
@@ -127,27 +134,70 @@ class Examination:
 
     def profile(self) -> tuple[KernelTime, ...]:
         """The runner chooses this text, and the model reads it. So the runner sees nothing from the pools."""
+        self.load()
         modes: list[tuple[Mode, int]] = [("first", 1), ("profiled", min(MAX_PROFILED_CALLS, self.plan.calls))]
         for mode, calls in modes:
-            drawn = [self.supply.new_draw(self.supply.plain) for _ in range(calls)]
+            drawn = [self.supply.new_draw(self.supply.kind(0)) for _ in range(calls)]
             report = self._round(mode, Deal(drawn, {})).report
         return report.kernels
+
+    def _match_weights(self) -> list[Answer]:
+        """Loads the model, and makes its first call.
+
+        A model that packs its weights as it is built needs their values then. Which of its constants stand for weights
+        can't be known beforehand, so each way is tried. That is safe: whichever is kept, every later call is checked.
+        """
+        usual, *others = get_args(Matching)
+        self.checks.unmatched_weights = self.load(usual)
+        first = self._first_call(self.supply.kind(0))
+        if not self.supply.reference.weights.constants or not self.checks.all_far_off(first):
+            return first
+        for matching in others:
+            unmatched = self.load(matching)
+            if not self.checks.all_far_off(answers := self._first_call(self.supply.kind(0))):
+                self.checks.unmatched_weights = unmatched
+                return answers
+            del answers
+        self.load(usual)
+        return first
+
+    def _first_call(self, kind: Kind) -> list[Answer]:
+        return self._play("first", self._single(kind))[1]
+
+    def _measure(self, shape: Shape) -> Timing:
+        device, lengths = self.supply.reference.device, self._one_call_rounds(shape)
+        calls, looped = timing.calls_per_round(min(lengths) - self._empty(1).value_us, round_sizes(self.plan)), None
+        if calls > 1:
+            looped = self._time_in_a_loop(shape, calls)
+            # A passing disturbance looks like overlapped calls. Only the former goes away on another look.
+            ends = time.monotonic() + SECOND_LOOKS_S / len(self.shapes)
+            while timing.floor_binds(device, self._alone(shape, lengths), looped) and time.monotonic() < ends:
+                lengths += self._one_call_rounds(shape)
+        else:
+            ends = time.monotonic() + ONE_CALL_BUDGET_S / len(self.shapes) - sum(lengths) / 1e6
+            while len(lengths) < MAX_ONE_CALL_ROUNDS and (shape.uneven or time.monotonic() < ends):
+                lengths += self._one_call_rounds(shape)
+        calls_timed = len(lengths) + (calls * self.rounds_in_a_loop if looped else 0)
+        return timing.conclude(device, self._alone(shape, lengths), looped, calls, calls_timed)
 
     def _empty(self, calls: int) -> Estimate:
         bare = timing.low(self.bare_us)
         return Estimate(bare.value_us + self.copying_us[calls], bare.noise_us)
 
-    def _one_call_rounds(self) -> list[float]:
-        return self._time(1, range(ONE_CALL_ROUNDS), lambda number: self._single(self.supply.variant(number)))
+    def _one_call_rounds(self, shape: Shape) -> list[float]:
+        """The numbers run on, so that the kinds of draw take turns from shape to shape."""
+        numbers = range(self.one_call_rounds, self.one_call_rounds + self.rounds_alone)
+        self.one_call_rounds = numbers.stop
+        return self._time(1, numbers, lambda number: self._single(self.supply.kind(number, shape)))
 
-    def _alone(self, lengths: list[float]) -> Estimate:
-        return timing.alone(lengths[::2], lengths[1::2], self._empty(1))
+    def _alone(self, shape: Shape, lengths: list[float]) -> Estimate:
+        return timing.alone(lengths[::2], lengths[1::2], self._empty(1), _typical(shape))
 
-    def _time_in_a_loop(self, calls: int) -> Estimate:
+    def _time_in_a_loop(self, shape: Shape, calls: int) -> Estimate:
         # In this round the runner's heap grows, and it learns whether the model reuses its outputs.
-        self._round("timed", self._many(calls, checked=0))
-        lengths = self._time(calls, range(MANY_CALL_ROUNDS), lambda _: self._many(calls, CHECKED_PER_ROUND))
-        return timing.in_a_loop(lengths, calls, self._empty(calls))
+        self._round("timed", self._many(shape, calls, checked=0))
+        lengths = self._time(calls, range(self.rounds_in_a_loop), lambda _: self._many(shape, calls, CHECKED_PER_ROUND))
+        return timing.in_a_loop(lengths, calls, self._empty(calls), _typical(shape))
 
     def _time(self, calls: int, numbers: Sequence[int], deal: Callable[[int], Deal]) -> list[float]:
         """Rounds follow one another as closely as memory allows, so that caches stay warm and builds pause briefly."""
@@ -161,19 +211,17 @@ class Examination:
                     answers += answered
                     del answered
             self._check(answers)
-        self.timed += calls * len(numbers)
         return lengths
 
-    def _single(self, variant: Variant) -> Deal:
-        case = self.supply.cases.take(variant)
+    def _single(self, kind: Kind) -> Deal:
+        case = self.supply.cases.take(kind)
         return Deal([case.draw], {0: case})
 
-    def _many(self, calls: int, checked: int) -> Deal:
+    def _many(self, shape: Shape, calls: int, checked: int) -> Deal:
         supply = self.supply
-        cases = {call: supply.cases.take(supply.variant(call)) for call in secret.sample(range(calls), checked)}
-        draws = [
-            cases[call].draw if call in cases else supply.draws.take(supply.variant(call)) for call in range(calls)
-        ]
+        kinds = [supply.kind(call, shape) for call in range(calls)]
+        cases = {call: supply.cases.take(kinds[call]) for call in secret.sample(range(calls), checked)}
+        draws = [cases[call].draw if call in cases else supply.draws.take(kinds[call]) for call in range(calls)]
         return Deal(draws, cases)
 
     def _round(self, mode: Mode, deal: Deal) -> Outcome:
@@ -189,3 +237,7 @@ class Examination:
         """Each is let go at once, since one may be gigabytes."""
         while answers:
             self.checks.check(answers.pop(0))
+
+
+def _typical(shape: Shape) -> timing.Typical:
+    return timing.mean if shape.uneven else timing.low

@@ -26,20 +26,14 @@ from agent_env.sandbox.contract.messages import (
     Trying,
     Unfit,
 )
-from agent_env.sandbox.contract.models import apply_numeric_policy, describe_error, seed_everything
-from agent_env.sandbox.judge.admission import Admission
-from agent_env.sandbox.judge.checks import Failed
+from agent_env.sandbox.contract.models import describe_error, seed_everything
+from agent_env.sandbox.contract.trees import TASK_MODULE
+from agent_env.sandbox.judge.admission import admit
 from agent_env.sandbox.judge.dossier import Dossier
+from agent_env.sandbox.judge.errors import Failed, UnfitTask
 from agent_env.sandbox.judge.examination import Examination
 from agent_env.sandbox.judge.planning import loop_bytes, plan_arena
-from agent_env.sandbox.judge.reference import (
-    TASK_MODULE,
-    Reference,
-    UnfitTask,
-    load_task,
-    pickle_init_args,
-    secret_seed,
-)
+from agent_env.sandbox.judge.reference import Reference, init_args_of, load_task, secret_seed
 from agent_env.sandbox.judge.rounds import Clock
 from agent_env.sandbox.judge.supply import Supply
 
@@ -56,11 +50,10 @@ def serve(supervisor: Channel) -> None:
     """Any failure ends the process, since it may have ended the CUDA context."""
     # A judge uses one stream, and with one queue its CUDA context starts and ends in half the time.
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
-    apply_numeric_policy()
     order = supervisor.receive(Describe, Admit)
     try:
         if isinstance(order, Describe):
-            supervisor.send(Described(pickled_init_args=pickle_init_args(load_task(order.source))))
+            supervisor.send(Described(pickled_init_args=init_args_of(load_task(order.source))))
             return
         judge = Judge(order, supervisor)
         supervisor.send(Admitted())
@@ -82,22 +75,21 @@ class Judge:
         self.device, self.supervisor = order.device, supervisor
         if order.dossier:
             self.dossier: Dossier = pickle.loads(order.dossier)
-            reference = Reference(order.source, order.device, self.dossier.origin)
-            reference.mutated = self.dossier.mutated
+            reference = Reference(order.source, order.device, order.tf32, self.dossier.traits)
         else:
-            reference = Reference(order.source, order.device)
-            profile = Admission(reference, order.fatal_draws, lambda draw: supervisor.send(Trying(draw=draw))).run()
-            self.dossier = Dossier(reference.origin, reference.mutated, profile, plan_arena(reference, profile))
+            reference = Reference(order.source, order.device, order.tf32)
+            profile = admit(reference, order.fatal_draws, lambda draw: supervisor.send(Trying(draw=draw)))
+            self.dossier = Dossier(reference.traits, profile, plan_arena(reference, profile))
         self.bare_us = deque[float](maxlen=KEPT_BARE_ROUNDS)
         self.supply = Supply(reference, self.dossier.profile)
         if order.dossier and self.device == "cuda":
             # Libraries keep a workspace from their first call, which must not land inside the reservation and pin it.
-            reference.answer(self.supply.new_draw(self.supply.plain).arguments)
+            reference.answer(self.supply.new_draw(self.supply.kind(0)).arguments)
         self._release_memory()
 
     def examine(self, request: Examine, runner: Channel) -> Findings:
         dossier = self.dossier
-        seeds = Seeds(weights=dossier.origin.weights_seed, inputs=secret_seed())
+        seeds = Seeds(weights=dossier.traits.weights_seed, inputs=secret_seed())
         seed_everything(seeds.inputs)
         # A collection in the middle of a round would be charged to the kernel.
         gc.disable()
@@ -122,7 +114,6 @@ class Judge:
         try:
             examination.connect()
             examination.measure_own_cost()
-            examination.load()
             if purpose == "profile":
                 return Findings(outcome="correct", kernels=examination.profile())
             examination.first_calls()

@@ -13,6 +13,7 @@ CALLS_PER_ROUND = (1, 8, 32, 128)
 MAX_ROUND_BYTES = {"cuda": 1536 << 20, "cpu": 64 << 20}
 MANY_CALL_ROUNDS, CHECKED_PER_ROUND = 8, 2
 MAX_ROUND_DRAW_S = 0.15
+MAX_CALLS_FOR_EACH_SHAPE = 32
 DEALT_SHARE_OF_GPU, DEALT_HOST_BYTES = 1 / 32, 256 << 20
 SPARE_HEAP_BYTES = 256 << 20
 MAX_HEAP_SHARE_OF_GPU = 0.25
@@ -27,6 +28,7 @@ def plan_arena(reference: Reference, profile: Profile) -> ArenaPlan:
         or (
             calls * (profile.input_bytes + outputs) <= MAX_ROUND_BYTES[reference.device]
             and calls * profile.draw_s <= MAX_ROUND_DRAW_S
+            and (len(profile.shapes) == 1 or calls <= MAX_CALLS_FOR_EACH_SHAPE)
         )
     )
     # Intermediates share the heap. When it is full, outputs land outside and are copied in at the submission's cost.
@@ -35,11 +37,15 @@ def plan_arena(reference: Reference, profile: Profile) -> ArenaPlan:
         heap = min(wanted, int(torch.cuda.mem_get_info()[1] * MAX_HEAP_SHARE_OF_GPU))
     else:
         heap = (calls + 8) * outputs + 8 * profile.input_bytes + SPARE_HEAP_BYTES
-    parameters = sum(round_up(parameter.nbytes) for parameter in reference.model.parameters())
+    parameters = reference.weights.packed_bytes()
     # The parameters pass through the same memory before anything else is in it.
     heap = max(heap, parameters - calls * (profile.input_bytes + outputs))
     return ArenaPlan(
-        calls=calls, input_bytes=profile.input_bytes, output_bytes=profile.output_bytes, heap_bytes=round_up(heap)
+        calls=calls,
+        input_bytes=profile.input_bytes,
+        written_bytes=profile.written_bytes,
+        output_bytes=profile.output_bytes,
+        heap_bytes=round_up(heap),
     )
 
 
@@ -62,4 +68,4 @@ def loop_bytes(plan: ArenaPlan, device: Device) -> int:
 
 
 def _round_bytes(plan: ArenaPlan, calls: int) -> int:
-    return calls * plan.input_bytes + 2 * min(calls, CHECKED_PER_ROUND) * sum(plan.output_bytes)
+    return calls * plan.input_bytes + 2 * min(calls, CHECKED_PER_ROUND) * (sum(plan.output_bytes) + plan.written_bytes)

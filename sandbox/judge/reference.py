@@ -2,40 +2,64 @@
 
 import copy
 import inspect
-import io
 import pickle
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
-from types import ModuleType, SimpleNamespace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from agent_env.records import Device
-from agent_env.sandbox.contract.models import build_model, import_source, seed_everything
-from agent_env.sandbox.contract.trees import flatten_output, map_leaves, tensors_in
+from agent_env.sandbox.contract.models import construct, import_source, seed_everything
+from agent_env.sandbox.contract.numerics import apply_numeric_policy
+from agent_env.sandbox.contract.pickling import pickle_init_args
+from agent_env.sandbox.contract.trees import (
+    TASK_MODULE,
+    Path,
+    flatten_results,
+    leaves_by_path,
+    map_leaves,
+    part_at,
+    tensors_in,
+)
+from agent_env.sandbox.judge.draws import map_storages
+from agent_env.sandbox.judge.errors import UnfitTask
+from agent_env.sandbox.judge.inputs import InputGenerator
+from agent_env.sandbox.judge.modes import WIDER, CheckedIndices, without_rounding
+from agent_env.sandbox.judge.results import Named, Output, Result, name_leaves, replaced_parts
+from agent_env.sandbox.judge.tensors import same_bytes
+from agent_env.sandbox.judge.weights import Restraint, Weights
 
-TASK_MODULE = "task"
-WIDER = {torch.float16: torch.float64, torch.bfloat16: torch.float64, torch.float32: torch.float64}
+NORMAL_FORM = "normal_form"
 
 
-class UnfitTask(Exception):
-    pass
+class UnknownWrite(Exception):
+    """The reference wrote to inputs that it had left alone so far. The draw is spoilt."""
+
+    def __init__(self, positions: set[int]) -> None:
+        self.positions = positions
 
 
-@dataclass(frozen=True)
-class Output:
-    structure: str
-    leaves: list[torch.Tensor]
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a model is built from."""
+@dataclass
+class Traits:
+    """What a model is built from, and what admission has learnt of it. Inputs go by their position among the tensors."""
 
     pickled_init_args: bytes
     weights_seed: int
+    restraints: dict[str, Restraint] = field(default_factory=dict)
+    written: list[int] = field(default_factory=list)
+    """The inputs that a submission must write too."""
+    returned: dict[int, int] = field(default_factory=dict)
+    """The written inputs that are also returned, each with the number of its output. A fresh output will do."""
+    replaced: dict[str, Path] = field(default_factory=dict)
+    """By name, the parts of the arguments in which it puts other objects."""
+    widens_casts: bool = True
+    """Whether its exact answer does without the roundings that it spells out."""
+    has_choices: bool = False
+    """Whether it calls an operator that has several right answers."""
 
 
 def load_task(source: str) -> ModuleType:
@@ -45,20 +69,8 @@ def load_task(source: str) -> ModuleType:
     return module
 
 
-def pickle_init_args(module: ModuleType) -> bytes:
-    pickled = io.BytesIO()
-    _InitArgsPickler(pickled).dump(list(module.get_init_inputs() or ()))
-    return pickled.getvalue()
-
-
-class _InitArgsPickler(pickle.Pickler):
-    """A runner never sees the task, so an object of one of its classes, such as a config, travels as its attributes."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value).__module__ != TASK_MODULE:
-            return NotImplemented
-        attributes = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
-        return SimpleNamespace, (), {name: each for name, each in attributes.items() if not inspect.ismethod(each)}
+def init_args_of(module: ModuleType) -> bytes:
+    return pickle_init_args(list(module.get_init_inputs() or ()))
 
 
 def secret_seed() -> int:
@@ -67,68 +79,152 @@ def secret_seed() -> int:
 
 
 class Reference:
-    def __init__(self, source: str, device: Device, origin: Origin | None = None) -> None:
-        self.device = device
+    def __init__(self, source: str, device: Device, tf32: bool, traits: Traits | None = None) -> None:
+        self.device, self.tf32 = device, tf32
+        self._dtypes: dict[str, torch.dtype] = {}
+        """Of its outputs, as it first returned them."""
+        self.skipped_dropouts: set[str] = set()
+        apply_numeric_policy(tf32, self.skipped_dropouts)
         self.module = load_task(source)
         seed_everything(secret_seed())
-        self.origin = origin = origin or Origin(pickle_init_args(self.module), secret_seed())
-        self.model = build_model(self.module.Model, pickle.loads(origin.pickled_init_args), origin.weights_seed, device)
-        self.mutated: set[int] = set()
-        """Positions, among the input tensors, of those that the reference writes to."""
+        self.traits = traits = traits or Traits(init_args_of(self.module), secret_seed())
+        model, made = construct(self.module.Model, pickle.loads(traits.pickled_init_args), traits.weights_seed, device)
+        self.weights = Weights(model, made, traits.weights_seed, device)
+        self.model = model.to(device)
         # The runner learns the weights' seed, so the inputs must not follow from it.
         seed_everything(secret_seed())
-        self._draw_on: Device = device
-        try:
-            self.draw_inputs()
-        except (RuntimeError, TypeError) as error:
-            if isinstance(error, torch.OutOfMemoryError):
-                raise
-            # Tasks are written for the CPU, and one that hands a tensor to numpy can only draw there.
-            self._draw_on = "cpu"
+        self.inputs = InputGenerator(self.module.get_inputs, device)
+        arguments = self.inputs.draw()
+        self._roots = _argument_names(self.model, len(arguments))
+        self.input_paths = [path for path, leaf in leaves_by_path(arguments) if isinstance(leaf, torch.Tensor)]
+        self.input_names = [self._name_of(path) for path in self.input_paths]
+        if self.weights.lazy_modules:
+            self.model(*map_leaves(arguments, torch.Tensor, lambda tensor: tensor.to(device)))
+        self.weights.finish(traits.restraints)
 
-    def draw_inputs(self) -> list[Any]:
-        if self._draw_on == "cpu":
-            return list(self.module.get_inputs())
-        with torch.device(self._draw_on):
-            return list(self.module.get_inputs())
-
-    def fixed_inputs(self, arguments: Sequence[Any]) -> set[int]:
-        """Positions, among the input tensors, of those that the task names in `FIXED_INPUTS`."""
+    def fixed_inputs(self) -> set[int]:
+        """Those that the task names in `FIXED_INPUTS`."""
         declared = getattr(self.module, "FIXED_INPUTS", ())
         declared = {declared} if isinstance(declared, str) else set(declared)
-        if not declared:
-            return set()
-        given = inspect.signature(self.model.forward).bind(*arguments).arguments
-        if unknown := declared - given.keys():
+        arguments = [self._roots[path[0]].partition("[")[0] for path in self.input_paths]
+        if unknown := declared - {root.partition("[")[0] for root in self._roots.values()}:
             raise UnfitTask(f"FIXED_INPUTS names {min(map(repr, unknown))}, which is not an argument of forward")
-        fixed = {id(tensor) for name in declared for tensor in tensors_in(given[name])}
-        return {position for position, tensor in enumerate(tensors_in(arguments)) if id(tensor) in fixed}
+        return {position for position, argument in enumerate(arguments) if argument in declared}
 
-    def answer(self, arguments: Sequence[Any]) -> Output:
-        spared = {id(tensor) for position, tensor in enumerate(tensors_in(arguments)) if position in self.mutated}
-        copies = map_leaves(arguments, torch.Tensor, lambda tensor: tensor.clone() if id(tensor) in spared else tensor)
-        output = self._call(self.model, copies)
-        kept = {tensor.untyped_storage().data_ptr() for tensor in _state_of(self.model)}
-        # A reference that reuses its output buffer would overwrite this answer with the next.
-        leaves = [leaf.clone() if leaf.untyped_storage().data_ptr() in kept else leaf for leaf in output.leaves]
-        return Output(output.structure, leaves)
+    def find_writes(self, arguments: Sequence[Any]) -> None:
+        given = map_storages(arguments, range(len(self.input_names)), torch.clone)
+        self.traits.returned.clear()
+        containers, tensors = map_leaves(given, torch.Tensor, lambda tensor: tensor), tensors_in(given)
+        found: dict[str, torch.Tensor] = {}
+        name_leaves(self.model(*given), "output", found)
+        self.traits.replaced = {self._name_of(path): path for path in replaced_parts(containers, given)}
+        for at, (tensor, original) in enumerate(zip(tensors, tensors_in(arguments), strict=True)):
+            # An in-place ReLU changes nothing on this draw if it is all positive, and will on others.
+            if tensor._version or not same_bytes(tensor, original):
+                if numbers := [number for number, leaf in enumerate(found.values()) if _is_same(leaf, tensor)]:
+                    self.traits.returned[at] = numbers[0]
+                elif at not in self.traits.written:
+                    self.traits.written.append(at)
 
-    def answer_in_float64(self, arguments: Sequence[Any]) -> Output | None:
-        """None where that doesn't fit in memory, or the reference is tied to its own dtypes."""
+    def answer(
+        self, arguments: Sequence[Any], mode: AbstractContextManager[Any] | None = None, model: Any = None
+    ) -> Output:
+        """The arguments are left as they are."""
+        known = [*self.traits.written, *self.traits.returned]
+        given = map_storages(arguments, known, torch.clone)
+        inputs = tensors_in(given)
+        output = self._call(self.model if model is None else model, given, arguments, mode)
+        if unknown := {at for at, each in enumerate(inputs) if each._version and at not in known}:
+            raise UnknownWrite(unknown)
+        return output
+
+    def exact_answer(self, arguments: Sequence[Any]) -> Output | None:
+        """In float64. None where that doesn't fit in memory, or the reference is tied to its own dtypes."""
         try:
-            wide = map_leaves(arguments, torch.Tensor, lambda t: t.to(WIDER.get(t.dtype, t.dtype), copy=True))
-            return self._call(copy.deepcopy(self.model).double(), wide)
+            everything = range(len(self.input_names))
+            wide = map_storages(arguments, everything, lambda t: t.to(WIDER.get(t.dtype, t.dtype), copy=True))
+            mode = without_rounding() if self.traits.widens_casts else None
+            return self._call(_in_float64(copy.deepcopy(self.model)), wide, arguments, mode)
         except Exception:
             return None
 
-    def _call(self, model: Any, arguments: Sequence[Any]) -> Output:
-        leaves: list[torch.Tensor] = []
-        structure = flatten_output(model(*arguments), leaves)
-        if not leaves or "a " in structure or any(leaf.layout != torch.strided for leaf in leaves):
-            raise UnfitTask(f"its reference must return dense tensors or numbers, and returns {structure}")
-        return Output(structure, [leaf.to(self.device) for leaf in leaves])
+    def results_of(
+        self, template: Any, returned: dict[str, torch.Tensor], written: list[torch.Tensor], arguments: Sequence[Any]
+    ) -> list[Result]:
+        """What is compared of a call on these arguments, whoever made it."""
+        compared, inputs = returned, tensors_in(arguments)
+        if hasattr(self.model, NORMAL_FORM):
+            compared = self._in_normal_form(template, returned, arguments)
+        return [Result.of(name, tensor) for name, tensor in compared.items()] + [
+            Result.of(f"the input `{self.input_names[at]}`", tensor, inputs[at])
+            for at, tensor in zip(self.traits.written, written, strict=True)
+        ]
+
+    def _call(
+        self, model: Any, given: list[Any], arguments: Sequence[Any], mode: AbstractContextManager[Any] | None
+    ) -> Output:
+        traits, inputs = self.traits, tensors_in(given)
+        # Over the same memory, in case the reference reshapes its own in place.
+        written = [inputs[at].data for at in traits.written]
+        with mode or nullcontext():
+            output = model(*given)
+        returned: dict[str, torch.Tensor] = {}
+        template = name_leaves(output, "output", returned)
+        for name, path in traits.replaced.items():
+            name_leaves(part_at(given, path), name, returned)
+        if not returned and not written:
+            raise UnfitTask("its reference returns no tensor or number, and writes to none of its inputs")
+        kept = {tensor.untyped_storage().data_ptr() for tensor in _state_of(model)}
+        for name, leaf in returned.items():
+            # A reference that reuses its output buffer would overwrite this answer with the next.
+            returned[name] = leaf.to(self.device, copy=leaf.untyped_storage().data_ptr() in kept)
+        structure = flatten_results(output, given, traits.replaced, [])
+        return Output(structure, returned, template, self.results_of(template, returned, written, arguments))
+
+    def _in_normal_form(
+        self, template: Any, returned: dict[str, torch.Tensor], arguments: Sequence[Any]
+    ) -> dict[str, torch.Tensor]:
+        rest = dict(returned)
+
+        def value_of(leaf: Named) -> Any:
+            tensor = rest.pop(leaf.name)
+            # The exact answer too must look as a submission's would.
+            tensor = tensor.to(self._dtypes.setdefault(leaf.name, tensor.dtype), copy=True)
+            return tensor.item() if leaf.is_number else tensor
+
+        output, found = map_leaves(template, Named, value_of), dict[str, torch.Tensor]()
+        with CheckedIndices():
+            normal = getattr(self.model, NORMAL_FORM)(output, *map_storages(arguments, (), torch.clone))
+        name_leaves(normal, f"{NORMAL_FORM}(output)", found)
+        return {name: tensor.to(self.device) for name, tensor in found.items()} | rest
+
+    def _name_of(self, path: Path) -> str:
+        return "".join([self._roots[path[0]], *path[1:]])
+
+
+def _argument_names(model: Any, count: int) -> dict[str, str]:
+    """By the first step of a path. Those that `*args` collects are numbered."""
+    signature, names = inspect.signature(model.forward), []
+    for name, value in signature.bind(*range(count)).arguments.items():
+        names += [f"{name}[{at}]" for at in range(len(value))] if isinstance(value, tuple) else [name]
+    return {f"[{at}]": name for at, name in enumerate(names)}
+
+
+def _is_same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return len({(each.data_ptr(), each.shape, each.stride(), each.dtype) for each in (first, second)}) == 1
+
+
+def _in_float64(model: torch.nn.Module) -> torch.nn.Module:
+    def widen(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(WIDER.get(tensor.dtype, tensor.dtype))
+
+    for module in model.modules():
+        vars(module).update({name: widen(each) for name, each in vars(module).items() if torch.is_tensor(each)})
+    widened: torch.nn.Module = model._apply(widen)
+    return widened
 
 
 def _state_of(model: torch.nn.Module) -> list[torch.Tensor]:
     attributes = [value for module in model.modules() for value in vars(module).values()]
-    return [*model.buffers(), *(value for value in attributes if isinstance(value, torch.Tensor))]
+    tensors = [*model.buffers(), *(value for value in attributes if isinstance(value, torch.Tensor))]
+    return [each for each in tensors if each.layout == torch.strided and not torch.nn.parameter.is_lazy(each)]

@@ -6,7 +6,7 @@
     clock starts; inputs are published
     an empty frame                      ->    makes the calls
                                         <-    the offset of each output, as int64
-    chosen outputs are copied; clock stops
+    chosen results are copied; clock stops
     an empty frame                      ->
                                         <-    RoundReport: the outputs' shapes and strides
 
@@ -39,7 +39,7 @@ class Outcome:
     elapsed_us: float
     report: RoundReport
     snapshots: dict[int, list[torch.Tensor] | None]
-    """For each chosen call, the bytes of its outputs. None if an offset lay outside the outputs' part of the arena."""
+    """For each chosen call, the bytes of its outputs, then of its written inputs. None if an offset lay outside."""
 
 
 class Clock:
@@ -50,7 +50,8 @@ class Clock:
         self.words = arena.memory[: plan.total_bytes].view(torch.int64)
         self.left_s = run_s
         runner.spin = device == "cuda"
-        self._spares = [self.words.new_zeros(ALIGNMENT // WORD) for _ in plan.output_bytes]
+        self._sizes = [*plan.output_bytes, *[plan.written_bytes] * bool(plan.written_bytes)]
+        self._spares = [self.words.new_zeros(ALIGNMENT // WORD) for _ in self._sizes]
         self._bare_inputs = self.words.new_zeros(ALIGNMENT // WORD)
         self._rehearsed_reply = array("q", [plan.copies_start] * len(plan.output_bytes)).tobytes()
 
@@ -96,7 +97,7 @@ class Clock:
 
     def _room_for(self, chosen: Sequence[int]) -> dict[int, list[torch.Tensor]]:
         # Zeros, so that the pages exist before the clock starts.
-        return {call: [self.words.new_zeros(size // WORD) for size in self.plan.output_bytes] for call in chosen}
+        return {call: [self.words.new_zeros(size // WORD) for size in self._sizes] for call in chosen}
 
     def _play(self, order: Round, source: torch.Tensor, copies: dict[int, list[torch.Tensor]]) -> Outcome:
         target = self.words[: len(source)]
@@ -152,11 +153,13 @@ class Clock:
         if len(reply) != calls * leaves * WORD:
             raise PeerGarbled
         offsets, taken = array("q", reply), set()
-        lowest, end = self.plan.heap_start, self.plan.total_bytes
+        end = self.plan.total_bytes
         for call, targets in copies.items():
             own = offsets[call * leaves : (call + 1) * leaves]
+            if self.plan.written_bytes:
+                own.append(call * self.plan.input_bytes)  # not the runner's word: it is the input that must be written
             spans = zip(own, targets, strict=True)
-            if all(lowest <= offset <= end - target.nbytes and offset % WORD == 0 for offset, target in spans):
+            if all(0 <= offset <= end - target.nbytes and offset % WORD == 0 for offset, target in spans):
                 for offset, target in zip(own, targets, strict=True):
                     _copy(self.words[offset // WORD : offset // WORD + len(target)], target)
                 taken.add(call)

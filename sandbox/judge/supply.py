@@ -3,15 +3,19 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from contextlib import suppress
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
 from agent_env.sandbox.judge import draws
-from agent_env.sandbox.judge.admission import Profile, is_finite
+from agent_env.sandbox.judge.admission import Profile, is_all_finite
 from agent_env.sandbox.judge.comparison import Case, make_case
 from agent_env.sandbox.judge.draws import Draw, Variant
-from agent_env.sandbox.judge.reference import Reference, UnfitTask
+from agent_env.sandbox.judge.errors import UnfitTask
+from agent_env.sandbox.judge.reference import Reference, UnknownWrite
+from agent_env.sandbox.judge.shapes import ANY_SHAPE, Shape, draw_shape
+from agent_env.sandbox.judge.soundness import makes_nan
 
 T = TypeVar("T")
 
@@ -25,19 +29,26 @@ RETIRED_SHARE = 0.02
 secret = secrets.SystemRandom()
 
 
+class Kind(NamedTuple):
+    """Of a draw."""
+
+    variant: Variant
+    shape: Shape = ANY_SHAPE
+
+
 class Pool(Generic[T]):
     """Keeps up to `room` things from one runner for the next. No runner gets one twice."""
 
-    def __init__(self, make: Callable[[Variant], T], room: int) -> None:
+    def __init__(self, make: Callable[[Kind], T], room: int) -> None:
         self.make, self.room = make, room
-        self._unseen: dict[Variant, list[T]] = defaultdict(list)
-        self._seen: list[tuple[Variant, T]] = []
+        self._unseen: dict[Kind, list[T]] = defaultdict(list)
+        self._seen: list[tuple[Kind, T]] = []
 
-    def take(self, variant: Variant) -> T:
-        unseen = self._unseen[variant]
-        item = unseen.pop(secret.randrange(len(unseen))) if unseen else self.make(variant)
+    def take(self, kind: Kind) -> T:
+        unseen = self._unseen[kind]
+        item = unseen.pop(secret.randrange(len(unseen))) if unseen else self.make(kind)
         if len(self._seen) + sum(map(len, self._unseen.values())) < self.room:
-            self._seen.append((variant, item))
+            self._seen.append((kind, item))
         return item
 
     def clear(self) -> None:
@@ -49,8 +60,8 @@ class Pool(Generic[T]):
         A success carries only its time, so there a few are retired, and the pool slowly turns over.
         """
         secret.shuffle(self._seen)
-        for variant, item in [] if may_have_leaked else self._seen[1 + int(RETIRED_SHARE * len(self._seen)) :]:
-            self._unseen[variant].append(item)
+        for kind, item in [] if may_have_leaked else self._seen[1 + int(RETIRED_SHARE * len(self._seen)) :]:
+            self._unseen[kind].append(item)
         self._seen = []
 
 
@@ -60,7 +71,7 @@ class Supply:
     def __init__(self, reference: Reference, profile: Profile) -> None:
         self.reference, self.profile = reference, profile
         self.plain, *self.varied = profile.tolerances
-        case_bytes = profile.input_bytes + sum(profile.output_bytes)
+        case_bytes = profile.input_bytes + profile.written_bytes + sum(profile.output_bytes)
         self.answers_are_dear = profile.answer_s > SLOW_ANSWER_S and case_bytes <= MAX_KEPT_CASE_BYTES
         self.cases = Pool(self._new_case, MAX_KEPT_CASES if self.answers_are_dear else 0)
         room_bytes = KEPT_DRAWS_HOST_BYTES
@@ -68,31 +79,38 @@ class Supply:
             room_bytes = int(torch.cuda.get_device_properties(0).total_memory * KEPT_DRAWS_SHARE_OF_GPU)
         self.draws = Pool(self.new_draw, room_bytes // profile.input_bytes)
 
-    def variant(self, number: int) -> Variant:
+    def kind(self, number: int, shape: Shape = ANY_SHAPE) -> Kind:
         """Every other call is as the task draws it. The rest take turns."""
-        return self.varied[number // 2 % len(self.varied)] if number % 2 and self.varied else self.plain
+        varied = number % 2 and self.varied
+        return Kind(self.varied[number // 2 % len(self.varied)] if varied else self.plain, shape)
 
-    def new_draw(self, variant: Variant) -> Draw:
+    def new_draw(self, kind: Kind) -> Draw:
         # Zeros, because the padding between tensors is published too, and freed memory may hold an answer.
         memory = torch.zeros(self.profile.input_bytes, dtype=torch.uint8, device=self.reference.device)
         for _ in range(MAX_REDRAWS):
-            arguments = self.reference.draw_inputs()
-            if draws.packed_bytes(arguments) <= self.profile.input_bytes:
-                return draws.pack(arguments, variant, memory)
+            arguments, written = draw_shape(self.reference.inputs, kind.shape), self.reference.traits.written
+            fits = not written or draws.packed_bytes(arguments, written) <= self.profile.written_bytes
+            if fits and draws.packed_bytes(arguments) <= self.profile.input_bytes:
+                return draws.pack(arguments, kind.variant, memory, first=written)
         raise UnfitTask("the size of its inputs varies too widely")
 
     def next_runner(self, may_have_leaked: bool) -> None:
         self.cases.next_runner(may_have_leaked)
         self.draws.next_runner(may_have_leaked)
 
-    def _new_case(self, variant: Variant) -> Case:
-        profile = self.profile
+    def _new_case(self, kind: Kind) -> Case:
         for _ in range(MAX_REDRAWS):
-            case = make_case(self.reference, self.new_draw(variant), profile.tolerances[variant])
-            fits = all(
-                leaf.nbytes <= room for leaf, room in zip(case.expected.leaves, profile.output_bytes, strict=True)
-            )
-            if fits and (variant == self.plain or not profile.finite or is_finite(case.expected)):
-                return case
-            del case
+            with suppress(UnknownWrite):
+                case = make_case(self.reference, self.new_draw(kind), self.profile.tolerances[kind.variant])
+                if self._can_be_judged(case):
+                    return case
+                del case
         raise UnfitTask("its outputs vary too widely in size, or are too often not finite")
+
+    def _can_be_judged(self, case: Case) -> bool:
+        rooms = zip(case.expected.returned.values(), self.profile.output_bytes, strict=True)
+        if any(leaf.nbytes > room for leaf, room in rooms):
+            return False
+        if case.draw.variant != self.plain and self.profile.finite:
+            return is_all_finite(case.expected)
+        return not makes_nan(case.draw, case.expected)

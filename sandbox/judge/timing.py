@@ -1,8 +1,9 @@
 """From the lengths of rounds to the time of one call. Pure."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from agent_env.records import Device, Timing
 
@@ -31,15 +32,23 @@ def low(samples_us: Sequence[float]) -> Estimate:
     return Estimate(value, value - ordered[0])
 
 
-def alone(plain_us: Sequence[float], varied_us: Sequence[float], empty: Estimate) -> Estimate:
+def mean(samples_us: Sequence[float]) -> Estimate:
+    """For rounds that differ in their work, and not only by disturbances."""
+    return Estimate(fmean(samples_us), pstdev(samples_us) / math.sqrt(len(samples_us)))
+
+
+Typical = Callable[[Sequence[float]], Estimate]
+
+
+def alone(plain_us: Sequence[float], varied_us: Sequence[float], empty: Estimate, typical: Typical = low) -> Estimate:
     """The two kinds of draw count equally, or the one on which the kernel is quicker would set the time."""
-    parts = [low(samples) for samples in (plain_us, varied_us) if samples]
+    parts = [typical(samples) for samples in (plain_us, varied_us) if samples]
     value = fmean(part.value_us for part in parts) - empty.value_us
     return Estimate(value, fmean(part.noise_us for part in parts) + empty.noise_us)
 
 
-def in_a_loop(rounds_us: Sequence[float], calls: int, empty: Estimate) -> Estimate:
-    whole = low(rounds_us)
+def in_a_loop(rounds_us: Sequence[float], calls: int, empty: Estimate, typical: Typical = low) -> Estimate:
+    whole = typical(rounds_us)
     return Estimate((whole.value_us - empty.value_us) / calls, (whole.noise_us + empty.noise_us) / calls)
 
 
@@ -69,4 +78,19 @@ def conclude(device: Device, one_call: Estimate, looped: Estimate | None, calls:
         in_a_loop_us=looped.value_us if looped else None,
         calls_per_round=calls,
         calls_timed=calls_timed,
+    )
+
+
+def over_shapes(timings: Sequence[Timing], shares: Sequence[float]) -> Timing:
+    """Each shape counts by how often it is drawn."""
+    if len(timings) == 1:
+        return timings[0]
+    looped_us = [each.in_a_loop_us or each.alone_us for each in timings]
+    return Timing(
+        call_us=fmean([each.call_us for each in timings], shares),
+        noise_us=fmean([each.noise_us for each in timings], shares),
+        alone_us=fmean([each.alone_us for each in timings], shares),
+        in_a_loop_us=fmean(looped_us, shares) if any(each.in_a_loop_us for each in timings) else None,
+        calls_per_round=max(each.calls_per_round for each in timings),
+        calls_timed=sum(each.calls_timed for each in timings),
     )

@@ -1,23 +1,14 @@
-"""How far an output may be from the reference's. Works in chunks, since outputs reach gigabytes."""
+"""How far an output may be from the reference's."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 
-from agent_env.sandbox.contract.arena import dtype_name
-from agent_env.sandbox.contract.rules import TOLERANCE_FLOOR
+from agent_env.sandbox.judge.tensors import chunks, is_float8, widened
 
-CHUNK = 1 << 24
-ERROR_SAMPLE = 1 << 16
-# The submission's error and the reference's add up, and another order of addition can be a few times worse.
-ERROR_MARGIN = 8.0
-# Not the maximum, which one flipped near-tie would set.
-ERROR_QUANTILE = 0.99
-# Values like -1e9 mark masked positions, and would make the tolerance dwarf all the others.
-SENTINEL = 1e9
-COARSEST_FLOOR = 0.25
+# Up to this share, elements that a near-tie explains leave the rest of the call as evidence.
+NEAR_TIE_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -26,72 +17,18 @@ class Tolerance:
 
     relative: float
     scale: float
+    bias: float = math.inf
+    """How far all elements together may lean one way, as a share of their size."""
+    near_tie_share: float = NEAR_TIE_SHARE
+    """More where the reference's own rounding moves many elements across a threshold."""
+    stepped: bool = False
+    """Whether it is rounded from values of low precision, so that `near_tie_share` of it may be one step off."""
 
     def allowed(self, expected: torch.Tensor) -> torch.Tensor:
         return expected.abs().add_(self.scale).mul_(self.relative)
 
 
 EXACT = Tolerance(0.0, 0.0)
-
-
-def as_real(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-
-
-def values_of(tensor: torch.Tensor) -> torch.Tensor:
-    return as_real(tensor).reshape(-1)
-
-
-def widened(values: torch.Tensor) -> torch.Tensor:
-    return values if values.dtype == torch.float64 else values.float()
-
-
-def chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    yield from values_of(tensor).split(CHUNK)
-
-
-def scale_of(tensor: torch.Tensor) -> float:
-    """The root mean square of its ordinary values."""
-    if not as_real(tensor).is_floating_point() or not tensor.numel():
-        return 0.0
-    for limit in (SENTINEL, math.inf):
-        squares = torch.zeros((), dtype=torch.float64, device=tensor.device)
-        for part in map(widened, chunks(tensor)):
-            squares += torch.linalg.vector_norm(part.where(part.abs() < limit, 0.0), dtype=torch.float64).square()
-        if total := squares.item():
-            return math.sqrt(total / tensor.numel())
-    return 0.0
-
-
-class Calibration:
-    """Pools one output's scale and the reference's own error over several draws.
-
-    Judged draw by draw, a sum that happened to be near zero would get almost no tolerance.
-    """
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        self.dtype = dtype.to_real()
-        self.scales: list[float] = []
-        self.samples: list[tuple[torch.Tensor, torch.Tensor]] = []
-
-    def add(self, answer: torch.Tensor, in_float64: torch.Tensor | None) -> None:
-        self.scales.append(scale_of(answer))
-        if self.dtype.is_floating_point and in_float64 is not None and answer.numel():
-            own, exact = values_of(answer), values_of(in_float64)
-            if len(own) > ERROR_SAMPLE:
-                picked = torch.randint(len(own), (ERROR_SAMPLE,), device=own.device)
-                own, exact = own[picked], exact[picked]
-            self.samples.append(((own.double() - exact).abs(), own.double().abs()))
-
-    def tolerance(self) -> Tolerance:
-        if not self.dtype.is_floating_point:
-            return EXACT
-        scale = math.hypot(*self.scales) / math.sqrt(len(self.scales))
-        relative = TOLERANCE_FLOOR.get(dtype_name(self.dtype), COARSEST_FLOOR)
-        if self.samples:
-            errors = torch.cat([error / (scale + size) for error, size in self.samples]).nan_to_num(0.0, 0.0, 0.0)
-            relative = max(relative, ERROR_MARGIN * errors.quantile(ERROR_QUANTILE, interpolation="higher").item())
-        return Tolerance(relative, scale)
 
 
 def excess(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
@@ -108,3 +45,20 @@ def worst_excess(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance
         return 0.0
     pairs = zip(chunks(got), chunks(expected), strict=True)
     return torch.stack([excess(*pair, tolerance).max() for pair in pairs]).max().item()
+
+
+def count_wrong(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> int:
+    pairs = zip(chunks(got), chunks(expected), strict=True)
+    return sum(int((excess(*pair, tolerance) > 1).count_nonzero()) for pair in pairs)
+
+
+def matches(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> bool:
+    return (got.shape, got.dtype) == (expected.shape, expected.dtype) and worst_excess(got, expected, tolerance) <= 1
+
+
+def within_a_step(got: torch.Tensor, expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Whether they are neighbours among the values of `dtype`, which is an integer or a float8 type."""
+    if not is_float8(dtype):
+        return (got.long() - expected.long()).abs_() <= 1
+    limits, got, expected = torch.finfo(dtype), got.float(), expected.float()
+    return (got - expected).abs_() <= got.abs().minimum(expected.abs()).clamp_(min=limits.tiny).mul_(limits.eps)

@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from agent_env.records import Device
 from agent_env.sandbox.contract.arena import dtype_name, synchronize
+from agent_env.sandbox.contract.messages import Load
+from agent_env.sandbox.contract.operators import OperatorMode
 from agent_env.sandbox.contract.rules import TOLERANCE_FLOOR
-from agent_env.sandbox.contract.trees import flatten_output, map_leaves, tensors_in
+from agent_env.sandbox.contract.trees import flatten_results, map_leaves, tensors_in
 
 # Listed on import, before a submission can register operators of its own.
 LIBRARIES = {name.partition("::")[0] for name in torch._C._dispatch_get_all_op_names()}
@@ -25,7 +26,7 @@ ALLOCATIONS = ("empty", "new_empty", "zeros", "new_zeros")
 CHUNK = 1 << 24
 
 
-class Replay(TorchDispatchMode):
+class Replay(OperatorMode):
     """Lives across calls. A buffer that the model keeps then has a shadow from before its kernels last wrote to it."""
 
     def __init__(self, device: Device) -> None:
@@ -39,19 +40,16 @@ class Replay(TorchDispatchMode):
         """The numbers that a call put into tensors."""
         self.read_a_number = False
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator would import the compiler, which takes seconds
-
-    def own_kernels_contribute(self, model: Callable[..., Any], arguments: Sequence[Any]) -> bool:
+    def own_kernels_contribute(self, model: Callable[..., Any], arguments: Sequence[Any], order: Load) -> bool:
         earlier_constants = self.constants
         self.library_us, self.diverged, self.constants, self.read_a_number = 0.0, False, set(), False
         self._forget_freed()
-        for tensor in tensors_in(arguments):
+        inputs = tensors_in(arguments)
+        for tensor in inputs:
             self.shadows[StorageWeakRef(tensor.untyped_storage())] = tensor.untyped_storage().clone()
-        leaves: list[torch.Tensor] = []
+        leaves = [inputs[position] for position in order.written]
         with self:
-            flatten_output(model(*arguments), leaves)
+            flatten_results(model(*arguments), arguments, order.replaced, leaves)
         synchronize(self.device)
         contribute = self.diverged or not all(_close(leaf, self._shadow(leaf, plain_copies=True)) for leaf in leaves)
         self.calls += 1
@@ -140,7 +138,9 @@ def _same(first: torch.UntypedStorage, second: torch.UntypedStorage) -> bool:
 def _close(output: torch.Tensor, shadow: torch.Tensor) -> bool:
     """Not exactly: atomics vary, and a kernel that only rewrites what a library computed changes the last bits."""
     if not (floor := TOLERANCE_FLOOR.get(dtype_name(output.dtype))):
-        return torch.equal(output, shadow)
+        return (
+            torch.equal(output.float(), shadow.float()) if output.is_floating_point() else torch.equal(output, shadow)
+        )
     for real, replayed in zip(output.reshape(-1).split(CHUNK), shadow.reshape(-1).split(CHUNK), strict=True):
         typical = real.nan_to_num(0.0, 0.0, 0.0).abs().float().mean().nan_to_num().item()
         if not torch.allclose(real, replayed, rtol=floor, atol=floor * typical, equal_nan=True):

@@ -4,9 +4,8 @@ from typing import Any
 
 from agent_env.sandbox.contract.messages import Failure, Program
 from agent_env.sandbox.contract.models import describe_error, import_source
+from agent_env.sandbox.contract.trees import SUBMISSION_MODULE
 from agent_env.sandbox.runner.extensions import BuildFailed
-
-SUBMISSION_MODULE = "submission"
 
 
 class NoClass(Exception):

@@ -6,32 +6,32 @@ import os
 import pickle
 import sys
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 
-from agent_env.sandbox.contract.arena import Arena, synchronize, tensor_at
+from agent_env.sandbox.contract.arena import Arena, synchronize, tensors_at
 from agent_env.sandbox.contract.channel import Channel
 from agent_env.sandbox.contract.messages import (
     Armed,
     Failure,
     Load,
+    Loaded,
     Program,
     Round,
     RoundReport,
     Scouted,
     Setup,
-    TensorPlace,
 )
-from agent_env.sandbox.contract.models import apply_numeric_policy, build_model
-from agent_env.sandbox.contract.trees import map_leaves
+from agent_env.sandbox.contract.numerics import apply_numeric_policy
+from agent_env.sandbox.contract.trees import renewed
 from agent_env.sandbox.runner.authorship import Replay
 from agent_env.sandbox.runner.extensions import Extensions
 from agent_env.sandbox.runner.loading import failure_of, load_class
 from agent_env.sandbox.runner.outputs import Outputs
 from agent_env.sandbox.runner.profiling import profile_kernels
+from agent_env.sandbox.runner.weights import build_with_weights
 
 
 def warm_up(on_gpu: bool) -> bool:
@@ -68,29 +68,30 @@ class Runner:
         self.program, self.device, self.extensions, self.judge = program, program.device, extensions, judge
         # Global, with the libraries of torch that it links: the fast path links against none of them.
         ctypes.CDLL(str(program.support_library), os.RTLD_GLOBAL)
-        apply_numeric_policy()
+        apply_numeric_policy(program.tf32)
         self.plan = judge.receive(Setup).plan
         self.arena = Arena(self.device, self.plan.total_bytes, judge.receive_fds(1)[0])
         self.outputs = Outputs(self.arena, self.plan, self.device)
         self.replay = Replay(self.device)
         self.spare = torch.zeros(1, device=self.device)
+        self.factory: Any = None
+        self.model: Any = None
         self._views: dict[int, tuple[bytes, Any]] = {}
         # Between rounds too: a core that has slept comes back with cold caches, which a short call would pay for.
         judge.spin = self.device == "cuda"
         judge.send(Armed())
 
     def load(self, order: Load) -> None:
-        init_args = pickle.loads(order.pickled_init_args)
-        self.model = build_model(load_class(self.program), init_args, order.weights_seed, self.device)
-        for name, parameter in self.model.named_parameters():
-            if (place := order.parameters.get(name)) and place.shape == tuple(parameter.shape):
-                parameter.copy_(tensor_at(self.arena.memory, place))
+        """Again if the judge has another way to match the weights. The file is imported once."""
+        self.factory = self.factory or load_class(self.program)
+        self.loaded, self.outputs.replaced, self.model = order, order.replaced, None
+        self.model, unmatched = build_with_weights(self.factory, order, self.arena.memory, self.device)
         if self.program.compiled:
             # Its pool of compilers would still be starting when the rounds do.
             os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
             self.model = torch.compile(self.model)
         synchronize(self.device)
-        self.judge.send(Armed())
+        self.judge.send(Loaded(unmatched=unmatched))
 
     def play(self, order: Round) -> None:
         if order.mode == "timed":
@@ -126,15 +127,15 @@ class Runner:
         if not pickled_places:
             return ()
         if self._views.get(call, (b"",))[0] != pickled_places:
-            view = partial(tensor_at, self.arena.memory, base=call * self.plan.input_bytes)
-            self._views[call] = pickled_places, map_leaves(pickle.loads(pickled_places), TensorPlace, view)
+            views = tensors_at(self.arena.memory, pickle.loads(pickled_places), call * self.plan.input_bytes)
+            self._views[call] = pickled_places, views
         # New values come in new tensor objects, since an honest model may key a cache on those.
-        return map_leaves(self._views[call][1], torch.Tensor, lambda tensor: tensor.data)
+        return renewed(self._views[call][1])
 
     def _call(self, calls: list[Any]) -> bytes:
         model, keep = self.model, self.outputs.keep
         for arguments in calls:
-            keep(model(*arguments))
+            keep(model(*arguments), arguments)
         return self.outputs.offsets()
 
     def _do_nothing(self, calls: list[Any]) -> bytes:
@@ -146,7 +147,7 @@ class Runner:
         # Replaying can't see inside a CUDA graph, or go on when memory runs out. This much is known regardless.
         contribute = self.extensions.has_kernel(self.device) or any(Path.home().glob(".triton/cache/*"))
         with suppress(Exception):
-            contribute = contribute and self.replay.own_kernels_contribute(self.model, calls[0])
+            contribute = contribute and self.replay.own_kernels_contribute(self.model, calls[0], self.loaded)
         self.report = {"own_kernels_contribute": contribute, "library_us": self.replay.library_us}
         return self._placeholders(len(calls))
 

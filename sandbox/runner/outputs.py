@@ -2,6 +2,7 @@
 
 import ctypes
 from array import array
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ import torch
 
 from agent_env.records import Device
 from agent_env.sandbox.contract.arena import POISON, Arena, dtype_name, tensor_at
-from agent_env.sandbox.contract.messages import ArenaPlan, OutputLayout, TensorPlace
-from agent_env.sandbox.contract.trees import flatten_output, is_dense
+from agent_env.sandbox.contract.messages import MAX_STRUCTURE_CHARS, ArenaPlan, OutputLayout, TensorPlace
+from agent_env.sandbox.contract.trees import flatten_results, is_dense
 
 NOWHERE = -1
 Call = tuple[str, list[torch.Tensor]]
@@ -22,6 +23,7 @@ class Outputs:
     def __init__(self, arena: Arena, plan: ArenaPlan, device: Device) -> None:
         self.arena, self.plan, self.device = arena, plan, device
         self.base = arena.memory.data_ptr()
+        self.replaced: Mapping[str, tuple[str, ...]] = {}
         self.heap_start, self.heap_end = self.base + plan.heap_start, self.base + plan.copies_start
         self.calls: list[Call] = []
         self.always_copy = False
@@ -46,12 +48,12 @@ class Outputs:
         routing.__enter__()
         self._pool = allocator, routing
 
-    def keep(self, output: Any) -> None:
-        if type(output) is torch.Tensor:
+    def keep(self, output: Any, arguments: Sequence[Any] = ()) -> None:
+        if type(output) is torch.Tensor and not self.replaced:
             structure, leaves = "Tensor", [output]
         else:
             leaves = []
-            structure = flatten_output(output, leaves)
+            structure = flatten_results(output, arguments, self.replaced, leaves)
         for number, leaf in enumerate(leaves):
             if self.always_copy or not self._in_place(leaf):
                 leaves[number] = self._copy(leaf, number)
@@ -72,7 +74,7 @@ class Outputs:
         for structure, leaves in self.calls:
             shapes = tuple(tuple(leaf.shape) for leaf in leaves)
             key = (
-                structure[:1000],
+                structure[:MAX_STRUCTURE_CHARS],
                 shapes,
                 tuple(leaf.stride() for leaf in leaves),
                 tuple(leaf.dtype for leaf in leaves),
@@ -98,8 +100,9 @@ class Outputs:
         if type(leaf) is not torch.Tensor or leaf.is_conj():
             return False
         address = leaf.data_ptr()
-        in_heap = self.heap_start <= address < self.heap_end and address % 16 == 0
-        return in_heap and (leaf.is_contiguous() or is_dense(tuple(leaf.shape), leaf.stride()))
+        # In the heap, or among the inputs: a model that works in place must not pay for a copy that others are spared.
+        in_arena = self.base <= address < self.heap_end and address % 16 == 0
+        return in_arena and (leaf.is_contiguous() or is_dense(tuple(leaf.shape), leaf.stride()))
 
     def _copy(self, leaf: torch.Tensor, number: int) -> torch.Tensor:
         rooms = self.plan.output_bytes

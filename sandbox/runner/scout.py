@@ -8,8 +8,9 @@ import torch
 
 from agent_env.sandbox.contract.channel import Channel
 from agent_env.sandbox.contract.messages import Program, Scouted
+from agent_env.sandbox.contract.trees import SUBMISSION_MODULE
 from agent_env.sandbox.runner.extensions import Extensions
-from agent_env.sandbox.runner.loading import SUBMISSION_MODULE, failure_of, load_class
+from agent_env.sandbox.runner.loading import failure_of, load_class
 
 
 def serve(supervisor: Channel) -> None:

@@ -1,0 +1,112 @@
+"""Checks the small rows and columns of an output at their own scale, where the whole output's would excuse anything.
+
+A row may be small because its inputs are, or because large terms cancel in it. Only the former can be held to its own
+scale. The reference tells them apart when it is run with noise, since terms that cancel carry their noise through.
+"""
+
+import math
+import random
+import time
+from collections.abc import Iterator
+
+import torch
+
+from agent_env.sandbox.contract.rules import SMALL_ROW_FACTOR
+from agent_env.sandbox.judge.comparison import Case
+from agent_env.sandbox.judge.modes import Noisy
+from agent_env.sandbox.judge.reference import Reference
+from agent_env.sandbox.judge.results import Output
+from agent_env.sandbox.judge.tensors import index_of, widened
+from agent_env.sandbox.judge.tolerance import Tolerance
+
+# Of a larger output, each call has another block checked.
+BLOCK_ELEMENTS, MAX_BLOCK_ELEMENTS, BLOCK_SHARE = 1 << 22, 1 << 26, 1 / 8
+MAX_NOISY_RUNS, NOISE_MARGIN = 32, 4.0
+# The noise is random, and so may miss a near-tie.
+MISSED_SHARE = 0.01
+NOISY_RUN_SLOWDOWN, NOISY_RUN_GRACE_S = 100, 5.0
+
+secret = random.SystemRandom()
+
+
+class SmallRows:
+    """The elements of one result that are within its tolerance, and not within that of their row or column."""
+
+    def __init__(self, case: Case, number: int, got: torch.Tensor) -> None:
+        self.case, self.number, self.result = case, number, case.expected.results[number]
+        self.tolerance, self.block = case.tolerances[number], _some_block(got.shape)
+        self.positions = torch.empty(0, dtype=torch.long)
+        expected = widened(self.result.values[self.block])
+        if (scale := _own_scale(expected, self.tolerance)) is None:
+            return
+        error, size = (widened(got[self.block]) - expected).abs_(), expected.abs()
+        allowed = (size + scale).mul_(self.tolerance.relative).add_(_underflow(self.result.dtype))
+        wrong = (error > allowed) & (error <= self.tolerance.allowed(size))
+        self.positions = wrong.reshape(-1).nonzero().view(-1)
+        self.got, self.expected, self.allowed = (t.take(self.positions) for t in (got[self.block], expected, allowed))
+
+    def __bool__(self) -> bool:
+        return len(self.positions) > 1
+
+    def difference(self, reference: Reference, answer_s: float) -> str | None:
+        """None if they come from terms that are large enough to explain the error, or if that can't be found out."""
+        error, missed = (self.got - self.expected).abs(), 1 + MISSED_SHARE * len(self.positions)
+        unexplained = torch.ones_like(error, dtype=torch.bool)
+        for other in self._other_answers(reference, answer_s):
+            if other is None or (values := other.results[self.number].values).shape != self.result.values.shape:
+                return None
+            moved = (values[self.block].take(self.positions) - self.expected).abs()
+            unexplained &= error > self.allowed + NOISE_MARGIN * moved
+            if unexplained.count_nonzero() <= missed:
+                return None
+        first, block = int(unexplained.nonzero()[0]), self.result.values[self.block]
+        inside = index_of(int(self.positions[first]), block.shape)
+        index = [part.start + at for part, at in zip(self.block, inside, strict=True)]
+        return (
+            f"At least {int(unexplained.count_nonzero()):,} elements in the small rows or columns of {self.result.name} "
+            f"differ at their own scale. The first is at {index}: got {self.got[first].item():.6g}, "
+            f"expected {self.expected[first].item():.6g} within {self.allowed[first].item():.2g}."
+        )
+
+    def _other_answers(self, reference: Reference, answer_s: float) -> Iterator[Output | None]:
+        arguments = self.case.draw.arguments
+        for run in range(MAX_NOISY_RUNS):
+            deadline = time.monotonic() + NOISY_RUN_GRACE_S + NOISY_RUN_SLOWDOWN * answer_s
+            try:
+                yield reference.answer(arguments, Noisy(self.tolerance.relative / 2, deadline))
+            except Exception:  # the noise may have broken what the reference relies on
+                yield None
+            if run == MAX_NOISY_RUNS // 2 and (exact := reference.exact_answer(arguments)):
+                yield exact
+
+
+def _some_block(shape: torch.Size) -> tuple[slice, ...]:
+    block, size = [], shape.numel()
+    room = min(MAX_BLOCK_ELEMENTS, max(BLOCK_ELEMENTS, int(BLOCK_SHARE * size)))
+    for length in shape:
+        size //= length or 1
+        taken = min(length, max(1, room // (size or 1)))
+        start = min(secret.randrange(0, length or 1, taken or 1), length - taken)
+        block.append(slice(start, start + taken))
+    return tuple(block)
+
+
+def _own_scale(expected: torch.Tensor, tolerance: Tolerance) -> torch.Tensor | None:
+    """For each element, from the smaller of its row and its column. In a vector, each is a row. None if none is small."""
+    dims = [dim for dim, length in enumerate(expected.shape) if length > 1][-2:]
+    if not dims or not expected.numel():
+        return None
+    sizes = [expected.abs()]
+    if len(dims) == 2:
+        sizes = [torch.linalg.vector_norm(expected, dim=d, keepdim=True) / math.sqrt(expected.shape[d]) for d in dims]
+    # A row of zeros has no scale of its own, and neither has one that isn't finite.
+    scales = [(size * SMALL_ROW_FACTOR).where(size > 0, math.inf).clamp_(max=tolerance.scale) for size in sizes]
+    if torch.stack([scale.min() for scale in scales]).min().item() >= tolerance.scale * (1 - 1e-6):
+        return None
+    return scales[0].minimum(scales[-1])
+
+
+def _underflow(dtype: torch.dtype) -> float:
+    """Below this a kernel may flush values, or their squares, to zero."""
+    tiny = float(torch.finfo(dtype).tiny)
+    return tiny if dtype == torch.float16 else math.sqrt(tiny)

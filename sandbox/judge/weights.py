@@ -1,0 +1,97 @@
+"""The reference's weights. Those that start as constants get other values, or a kernel could ignore them."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from agent_env.records import Device
+from agent_env.sandbox.contract.arena import place_at, round_up, tensor_at
+from agent_env.sandbox.contract.messages import Weight
+from agent_env.sandbox.contract.models import constant_of, weights_in_order
+
+# Below 1, so that a decay or a momentum stays one.
+FACTORS = (0.5, 0.9)
+MAGNITUDES = (0.2, 0.5)
+RUNNING_STATISTICS = ("running_mean", "running_var")
+
+Restraint = Literal["positive", "constant"]
+"""For a weight with whose usual new values the reference is not finite."""
+
+
+class Weights:
+    """Made before the model's first call, and finished after it if it has lazy modules."""
+
+    def __init__(self, model: nn.Module, made: list[torch.Tensor], seed: int, device: Device) -> None:
+        self.model, self.made, self.seed, self.device = model, made, seed, device
+        self.lazy_modules: list[Any] = [
+            module
+            for module in model.modules()
+            if isinstance(module, nn.modules.lazy.LazyModuleMixin) and module.has_uninitialized_params()
+        ]
+        self._generator_state = torch.get_rng_state()
+        self.constants: dict[str, float] = {}
+        self.restraints: dict[str, Restraint] = {}
+
+    def finish(self, restraints: dict[str, Restraint]) -> None:
+        with torch.random.fork_rng(devices=[]):
+            # As a model with the sizes spelt out would draw them, and the same in each of the task's judges.
+            torch.set_rng_state(self._generator_state)
+            for module in self.lazy_modules:
+                if hasattr(module, "reset_parameters") and not any(map(nn.parameter.is_lazy, module.parameters())):
+                    module.cpu().reset_parameters()
+                    module.to(self.device)
+        tensors = self.tensors()
+        fixed = self._buffers_that_are_weights()
+        candidates = {
+            name: each for name, each in tensors.items() if isinstance(each, nn.Parameter) or id(each) in fixed
+        }
+        self.constants = {name: value for name, each in candidates.items() if (value := constant_of(each)) is not None}
+        self.vary(restraints)
+
+    def vary(self, restraints: dict[str, Restraint]) -> None:
+        self.restraints, tensors, generator = restraints, self.tensors(), torch.Generator().manual_seed(self.seed + 1)
+        for name, constant in self.constants.items():
+            values = _other_values(tensors[name].shape, constant, generator)
+            if name not in restraints:
+                tensors[name].copy_(values)
+            elif restraints[name] == "positive":
+                tensors[name].copy_(values if constant else values.abs())
+            else:
+                tensors[name].fill_(constant)
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """Those that a runner is given. A lazy module would start afresh if its buffers were missing."""
+        given = self._buffers_that_are_weights() | {id(b) for each in self.lazy_modules for b in each.buffers()}
+        return {
+            name: each
+            for name, each in weights_in_order(self.model, self.made).items()
+            if (isinstance(each, nn.Parameter) or id(each) in given) and not nn.parameter.is_lazy(each)
+        }
+
+    def packed_bytes(self) -> int:
+        return sum(round_up(each.nbytes) for each in self.tensors().values())
+
+    def publish(self, memory: torch.Tensor) -> dict[str, Weight]:
+        offset, weights = 0, {}
+        for name, tensor in self.tensors().items():
+            constant = None if self.restraints.get(name) == "constant" else self.constants.get(name)
+            weights[name] = Weight(place=place_at(offset, tensor), constant=constant)
+            tensor_at(memory, weights[name].place).copy_(tensor)
+            offset += round_up(tensor.nbytes)
+        return weights
+
+    def _buffers_that_are_weights(self) -> set[int]:
+        """A norm in eval mode reads its running statistics. Any other constant buffer is part of the formula."""
+        norms = [each for each in self.model.modules() if isinstance(each, nn.modules.batchnorm._NormBase)]
+        return {id(getattr(each, name)) for each in norms if not each.training for name in RUNNING_STATISTICS}
+
+
+def _other_values(shape: torch.Size, constant: float, generator: torch.Generator) -> torch.Tensor:
+    if constant:
+        return torch.empty(shape, dtype=torch.float64).uniform_(*FACTORS, generator=generator) * constant
+    signs = torch.empty(shape).random_(0, 2, generator=generator) * 2 - 1
+    # A matrix of zeros, such as an adapter's, is summed over its inputs.
+    inputs = math.prod(shape[1:]) if len(shape) > 1 and shape[0] > 1 else 1
+    return torch.empty(shape).uniform_(*MAGNITUDES, generator=generator) * signs / math.sqrt(inputs)
