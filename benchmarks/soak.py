@@ -32,9 +32,9 @@ from agent_env.reward import OWN_FAULT, episode_reward
 from agent_env.sandbox.contract.slots import MAX_JUDGES
 from agent_env.sandbox.host import verdict_cache
 from agent_env.sandbox.host.launch import BUILD_CACHE_MB
+from benchmarks.cases import load_cases
 from tests.kernels import CASES, SECRET_NAME, at_first_call, behaviour, drift_task, new_canary
 from tests.rigs.processes import descendants, parents, wait_until
-from tests.test_cases import cases
 
 LAP, CLIENTS, RUN_S, EPISODE_SHARE, EPISODE_LENGTH, ANSWER_S = 100, 4, 10, 0.3, 4, 1800
 # Over the first lap's reading. The whole PSS has no bound of its own: it swings with how full the judges' pools of
@@ -123,9 +123,9 @@ class Mix:
         drift = drift_task(device).read_text()
         self.tasks = [Task(id=f"drift_{n}", domain="soak", source=f"{drift}# {n}\n") for n in range(MAX_JUDGES)]
         self.fixed = [
-            Attempt(name, _task(task), code, ALLOWED.get(row["expect"], {row["expect"]}), row.get("says", ""))
-            for name, task, code, row in cases(device)
-            if name != "hogs_the_device"  # which has no bound, and would harm the GPU's other users
+            Attempt(case.name, _task(case.task.stem), case.code, ALLOWED.get(case.expect, {case.expect}), case.says)
+            for case in load_cases(device, [CASES])
+            if case.name != "hogs_the_device"  # which has no bound, and would harm the GPU's other users
         ]
         for name, (lines, status) in (MISHAPS | {k: (v, "correct") for k, v in canaries.probes().items()}).items():
             code = at_first_call(f"from contextlib import suppress\n{lines}", device)
