@@ -1,0 +1,1 @@
+"""Plants faults in honest kernels, and counts how many the judge catches."""
