@@ -74,7 +74,7 @@ def main() -> None:
             refused += sum(verdict.status != "correct" for verdict in verdicts)
             error = largest(verdicts, "error_over_tolerance")
             seconds = time.monotonic() - started
-            print(f"{seconds:4.0f} s  {refused} of {total} refused  error {error:.2f}  {label(case)}", flush=True)
+            print(f"{seconds:4.0f} s  {refused} of {total} refused  error {error:.2g}  {label(case)}", flush=True)
     print_closest_calls(scored)
     print(f"{refused} of {total} verdicts were refusals, over {len(scored)} pairs of kernel and task.")
     raise SystemExit(refused > 0)
