@@ -94,9 +94,9 @@ def test_a_mutant_of_each_kind_compiles_by_the_fast_path(compile_only, cuda_muta
 @pytest.mark.parametrize(
     ("dtype", "rerun", "mutant", "beyond"),
     [
-        (torch.float32, 1, 1 + 2**-22, 0),
-        (torch.float32, 1, 1 + 2**-19, 1),
-        (torch.float32, 1 + 2**-20, 1 + 2**-19, 0),
+        (torch.float32, 1, 1 + 2**-19, 0),
+        (torch.float32, 1, 1 + 2**-17, 1),
+        (torch.float32, 1 + 2**-18, 1 + 2**-17, 0),
         (torch.float32, 1, float("nan"), 1),
         (torch.bfloat16, 1, 1 + 2**-6, 0),
         (torch.bfloat16, 1, 1 + 2**-4, 1),
@@ -126,6 +126,7 @@ def test_an_observed_call_shows_its_writes_and_leaves_none(device):
     [
         ("cases.relu", "i < n;", "i < n - 1;", "output"),
         ("cases.relu", "in[i] > 0.0f", "in[i] >= 0.0f", None),
+        ("cases.softmax", "max_element", "min_element", None),
         ("cases.honest", "0.1f", "0.10001f", "output"),
         ("real_tasks.writes_its_input", "s[i] = h;", "", "input[1]"),
     ],

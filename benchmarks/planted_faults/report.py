@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from benchmarks.planted_faults.results import CAUGHT, MEANINGS, MISSED, Outcome, Result
 
 REQUIRED_PERCENT, REQUIRED_FAULTS = 99, 300
+STRICT_ULPS = 4
 LISTED: tuple[Outcome, ...] = ("not_built", "unproven", "equivalent", "not_scored", "unresolved", "survived")
 
 
@@ -45,6 +46,9 @@ def report(results: Sequence[Result]) -> Iterator[str]:
     yield from (f"{outcome:>10}  {meaning}" for outcome, meaning in MEANINGS.items())
     caught, proven = caught_and_proven(results)
     yield f"\nCaught {caught} of {proven} faults that change the result: {_rate(results)}."
+    excluded = [each.witness.largest for each in results if each.outcome == "equivalent" and each.witness]
+    if near := sum(figures["ulps"] > STRICT_ULPS for figures in excluded if figures):
+        yield f"With the {near} excluded passes that are over {STRICT_ULPS} ulps: {caught / (proven + near):.1%}."
     if proven < REQUIRED_FAULTS:
         yield f"That is fewer than the {REQUIRED_FAULTS} on which a rate should rest."
 

@@ -11,7 +11,10 @@ import torch
 
 # As many as a verdict checks at the least, which covers every kind of draw.
 CALLS = 14
-ROUNDING_ULPS, RERUN_MARGIN = 4, 4
+# A narrow output is computed in float32 and rounded once. A wide one carries the rounding of every step: a softmax that
+# subtracts another constant is the same function, and moves by 10 ulps.
+NARROW_ULPS, WIDE_ULPS = 4, 32
+RERUN_MARGIN = 4
 GUARD_ELEMENTS, HUGE = 4096, 1e30
 
 
@@ -72,7 +75,8 @@ def difference(honest: torch.Tensor, rerun: torch.Tensor, mutant: torch.Tensor) 
     ulp, allowed_ulps = torch.ones_like(finite), 0
     if dtype.is_floating_point:
         scale = finite.abs().clamp(min=max(finite.square().mean().sqrt().item(), torch.finfo(dtype).tiny))
-        ulp, allowed_ulps = scale.log2().floor().exp2() * torch.finfo(dtype).eps, ROUNDING_ULPS
+        ulp = scale.log2().floor().exp2() * torch.finfo(dtype).eps
+        allowed_ulps = NARROW_ULPS if dtype.itemsize < 4 else WIDE_ULPS
     ulps = gap / ulp
     worst = int(ulps.argmax())
     return {
