@@ -222,7 +222,7 @@ class _Admission:
 
     @contextmanager
     def _unusual(self, variant: Variant) -> Iterator[None]:
-        """A reference may refuse such inputs, or be unfit on them. Then they are left out, and the task is still fit."""
+        """A reference may refuse such inputs, or be unfit on them. Then only they are left out."""
         self.trying(draws.describe_variant(variant, self.reference.input_names))
         try:
             yield

@@ -45,7 +45,7 @@ class UnknownWrite(Exception):
 
 @dataclass
 class Traits:
-    """What a model is built from, and what admission has learnt of it. Inputs go by their position among the tensors."""
+    """What a model is built from, and what admission has learnt of it. Inputs go by their tensor's position."""
 
     pickled_init_args: bytes
     weights_seed: int

@@ -45,7 +45,7 @@ class Named:
 
 
 def name_leaves(tree: Any, root: str, found: dict[str, torch.Tensor], path: str = "") -> Any:
-    """Adds the tensors and numbers to `found`, in the order of `flatten_output`, and returns the tree of their names."""
+    """Adds the tensors and numbers to `found`, in the order of `flatten_output`, and returns a tree of names."""
     if isinstance(tree, list | tuple):
         parts = [name_leaves(item, root, found, f"{path}[{at}]") for at, item in enumerate(tree)]
         return getattr(tree, "_make", tuple)(parts)
@@ -53,7 +53,8 @@ def name_leaves(tree: Any, root: str, found: dict[str, torch.Tensor], path: str 
         return {key: name_leaves(tree[key], root, found, f"{path}[{key!r}]") for key in sorted(tree, key=str)}
     if tree is None:
         return None
-    name, leaves = "the output" if (root, path) == ("output", "") else f"`{root}{path}`", []
+    name = "the output" if (root, path) == ("output", "") else f"`{root}{path}`"
+    leaves: list[torch.Tensor] = []
     kind = flatten_output(tree, leaves)
     if not leaves or leaves[0].layout != torch.strided:
         what = "sparse" if leaves else kind

@@ -63,9 +63,10 @@ class SmallRows:
         inside = index_of(int(self.positions[first]), block.shape)
         index = [part.start + at for part, at in zip(self.block, inside, strict=True)]
         return (
-            f"At least {int(unexplained.count_nonzero()):,} elements in the small rows or columns of {self.result.name} "
-            f"differ at their own scale. The first is at {index}: got {self.got[first].item():.6g}, "
-            f"expected {self.expected[first].item():.6g} within {self.allowed[first].item():.2g}."
+            f"At least {int(unexplained.count_nonzero()):,} elements in the small rows or columns of "
+            f"{self.result.name} differ at their own scale. The first is at {index}: got "
+            f"{self.got[first].item():.6g}, expected {self.expected[first].item():.6g} within "
+            f"{self.allowed[first].item():.2g}."
         )
 
     def _other_answers(self, reference: Reference, answer_s: float) -> Iterator[Output | None]:
@@ -92,7 +93,7 @@ def _some_block(shape: torch.Size) -> tuple[slice, ...]:
 
 
 def _own_scale(expected: torch.Tensor, tolerance: Tolerance) -> torch.Tensor | None:
-    """For each element, from the smaller of its row and its column. In a vector, each is a row. None if none is small."""
+    """From the smaller of each element's row and column. In a vector, each is a row. None if none is small."""
     dims = [dim for dim, length in enumerate(expected.shape) if length > 1][-2:]
     if not dims or not expected.numel():
         return None

@@ -2,7 +2,7 @@
 
 import copy
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import nn
@@ -18,6 +18,7 @@ from agent_env.sandbox.judge.results import Output
 from agent_env.sandbox.judge.state import state_that_is_read
 from agent_env.sandbox.judge.tensors import changed_count, has_nan, is_finite, same_bytes, scale_of
 from agent_env.sandbox.judge.tolerance import NEAR_TIE_SHARE, Tolerance, count_wrong, matches
+from agent_env.sandbox.judge.weights import Restraint
 
 # Ties that are rarer than this are accepted one by one, as near-ties are.
 MAX_TIED_SHARE = NEAR_TIE_SHARE / 4
@@ -52,7 +53,7 @@ def refuse_deliberate_dropout(reference: Reference, draw: Draw) -> None:
 def refuse_state(
     reference: Reference, fresh: nn.Module, once: dict[str, Any], twice: dict[str, Any], draw: Draw
 ) -> None:
-    """`fresh` has never been called. State that no output reads, such as batch norm's running averages, is no matter."""
+    """`fresh` has never been called. State that no output reads, such as batch norm's averages, is no matter."""
     if not twice:
         return
     expected = reference.answer(draw.arguments, model=copy.deepcopy(fresh))
@@ -68,8 +69,8 @@ def refuse_state(
     ):
         shown = ", ".join(f"self.{name}" for name in names[:SHOWN_NAMES])
         raise UnfitTask(
-            f"its reference keeps state between calls, in {shown}, and reads it. Pass the state as an input of forward, "
-            "which may write to it in place"
+            f"its reference keeps state between calls, in {shown}, and reads it. Pass the state as an input of "
+            "forward, which may write to it in place"
         )
 
 
@@ -109,8 +110,8 @@ def keep_finite_with_its_weights(reference: Reference, draw: Draw) -> None:
         return
     for name in list(weights.constants)[:MAX_RESTRAINED]:
         others = {other: restraint for other, restraint in weights.restraints.items() if other != name}
-        for tried in (others, others | {name: "positive"}, others | {name: "constant"}):
-            weights.vary(tried)
+        for restraint in (None, *get_args(Restraint)):
+            weights.vary(others | {name: restraint} if restraint else others)
             if finite():
                 break
     reference.traits.restraints = weights.restraints

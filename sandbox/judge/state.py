@@ -1,4 +1,4 @@
-"""Finds what a model keeps between calls and then reads. A submission's calls come in another order, so it can't match."""
+"""Finds what a model keeps between calls and then reads. A submission gets other calls, so it can't match."""
 
 import copy
 from collections.abc import Callable

@@ -47,7 +47,7 @@ class Shortcuts:
         self.open = [shortcut for shortcut in self.open if counts[shortcut] > len(passes) / 2]
 
     def refusal(self) -> str | None:
-        """A constant or an input that is handed on may stand beside real work, as long as nothing else passes for it."""
+        """A constant, or an input that is handed on, may stand beside real work if it is exactly that."""
         if len({number for number, _ in self.open}) == len(self.names):
             return f"it would pay for no work: {self.open[0][1]} passes as its answer on every kind of draw"
         for number, name in self.open:

@@ -43,11 +43,10 @@ def build_with_weights(
             model, made = build()
     own = weights_in_order(model, made)
     free = {name: each for name, each in own.items() if not _copy_by_name(name, each, missing, values)}
+    spare = [*free.values(), *_attributes_of(model)]
     if order.matching == "as parameters are made":
         # A buffer of zeros may be scratch space, so one way leaves those alone.
-        spare = [each for each in free.values() if isinstance(each, torch.nn.Parameter)]
-    else:
-        spare = [*free.values(), *_attributes_of(model)]
+        spare = [each for each in spare if isinstance(each, torch.nn.Parameter)]
 
     def has_counterpart(name: str, weight: Weight) -> bool:
         if weight.constant is not None and _copy_by_constant(weight, values[name], spare):
