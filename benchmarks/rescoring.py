@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agent_env import load_task
+from agent_env.syntax import tree_of
 from agent_env.transcripts.repair.search import restore_indentation
-from agent_env.transcripts.syntax import tree_of
 from tests.kernels import case
 from tests.transcripts import samples
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from agent_env.runs.records import StoredSubmission
 from agent_env.runs.truncation import has_truncation_mark
+from agent_env.syntax import tree_of
 from agent_env.tasks.table import python_text
 from agent_env.tools.schemas import SUBMIT
 from agent_env.transcripts.fences import Block, fenced_blocks
 from agent_env.transcripts.records import Message, Transcript
 from agent_env.transcripts.repair.search import restore_indentation
-from agent_env.transcripts.syntax import tree_of
 
 DEFINES_MODEL = re.compile(r"^[ \t]*+(?:class[ \t]+ModelNew\b|ModelNew[ \t]*=(?!=))", re.MULTILINE)
 # `cat > kernel.py << 'EOF'` parses as Python too.

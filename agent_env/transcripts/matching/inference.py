@@ -12,12 +12,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from agent_env.records import Task
+from agent_env.syntax import parse, tree_of
 from agent_env.tasks.catalog import base_id, without_numbers
 from agent_env.transcripts.matching.match import SHOWN, Match, ambiguous
 from agent_env.transcripts.matching.signature import Signature, signature_of
 from agent_env.transcripts.matching.sizes import Sized, choose_size
 from agent_env.transcripts.matching.traits import Text, is_rare, traits_of
-from agent_env.transcripts.syntax import parse, tree_of
 
 # A library of five makes every name look rare, so rarity is judged as if among at least this many.
 LEAST_FAMILIES = 100

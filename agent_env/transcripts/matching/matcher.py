@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from agent_env.errors import InputError
 from agent_env.records import Task
 from agent_env.runs.records import StoredSubmission
+from agent_env.syntax import tree_of
 from agent_env.tasks.catalog import list_tasks, load_task
 from agent_env.transcripts.code import texts_of
 from agent_env.transcripts.matching.inference import Inference
@@ -15,7 +16,6 @@ from agent_env.transcripts.matching.reference import Reference, fingerprint_of, 
 from agent_env.transcripts.matching.signature import signature_of
 from agent_env.transcripts.matching.task_map import names_of
 from agent_env.transcripts.records import Entry, Transcript
-from agent_env.transcripts.syntax import tree_of
 
 KERNELBENCH_ID = re.compile(r"(level\d+/\d+)_.*")
 SAMPLE_NUMBER = re.compile(r"[-_:/#](?:sample[-_]?)?\d+$")

@@ -9,12 +9,12 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from agent_env.runs.truncation import has_truncation_mark
+from agent_env.syntax import parse, tree_of
 from agent_env.transcripts.code import DEFINES_MODEL, texts_of
 from agent_env.transcripts.fences import fenced_blocks
 from agent_env.transcripts.matching.signature import Signature, signature_of
 from agent_env.transcripts.records import Message
 from agent_env.transcripts.repair.search import restore_indentation
-from agent_env.transcripts.syntax import parse, tree_of
 
 DEFINES_REFERENCE = re.compile(r"^class[ \t]+Model\b", re.MULTILINE)
 IMPORTS = re.compile(r"^(?:(?:import [\w.]|from [\w.]++ import )[^\n]*+\n\s*+)++", re.MULTILINE)

@@ -5,12 +5,12 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple, Self
 
 from agent_env.records import Task
+from agent_env.syntax import parse
 from agent_env.tasks.catalog import base_id
 from agent_env.transcripts.matching.match import SHOWN, Match, ambiguous
 from agent_env.transcripts.matching.reference import fingerprint_of
 from agent_env.transcripts.matching.traits import Text, traits_of
 from agent_env.transcripts.records import MatchedBy
-from agent_env.transcripts.syntax import parse
 
 WARP = 32
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agent_env.runs.records import Repair
+from agent_env.syntax import parse
 from agent_env.transcripts.repair.blocks import SCOPES, START, Placement, Placer, Stack
 from agent_env.transcripts.repair.lines import Line, logical_lines
 from agent_env.transcripts.repair.statements import Statement, statement_of
-from agent_env.transcripts.syntax import parse
 
 MAX_STATEMENTS = 2000
 MAX_DEPTH = 20

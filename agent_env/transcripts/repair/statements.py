@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from agent_env.syntax import parse, tree_of
 from agent_env.transcripts.repair.lines import Line
-from agent_env.transcripts.syntax import parse, tree_of
 
 KEYWORD = re.compile(r"(?:async\s+)?(if|elif|else|for|while|try|except|finally|with|def|class|match|case)\b")
 # What a clause needs before and after it, to parse alone.
