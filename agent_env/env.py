@@ -58,11 +58,15 @@ class Settings(Record):
 
     def for_a_run(self) -> dict[str, Any]:
         """What shapes an episode or a verdict, and so must not change when a run is resumed."""
-        return self.model_dump(mode="json", exclude={"sandbox", "reuse", "server", "ray"})
+        config = self.model_dump(mode="json", exclude={"sandbox", "reuse", "server", "ray"})
+        if not self.rules.tf32:
+            # A stored config without the key had TF32 off, and must compare as equal.
+            del config["rules"]["tf32"]
+        return config
 
     def on_the_terms_of(self, server: Server, agreed: ServerInfo) -> Self:
         terms = dict(agreed.terms)
-        rules = self.rules.model_copy(update={"baseline": terms.pop("baseline")})
+        rules = self.rules.model_copy(update={name: terms.pop(name) for name in ("baseline", "tf32")})
         return self.model_copy(update=terms | {"rules": rules, "server": server.model_copy(update={"agreed": agreed})})
 
 
@@ -77,14 +81,16 @@ class KernelEnv:
     """Safe to share between threads. A pickled or forked copy starts workers of its own.
 
     Args:
-        server: The URL of an `agent-env serve` that does the scoring. Of the six options that follow, those left out
-            are then the server's, and those given must match it. Its token is read from `AGENT_ENV_TOKEN`.
+        server: The URL of an `agent-env serve` that does the scoring. Of the seven options that follow, those left
+            out are then the server's, and those given must match it. Its token is read from `AGENT_ENV_TOKEN`.
         device: The target. With None it is `cuda` where there is a GPU. Elsewhere `score` runs C++ and only compiles
             CUDA, and `reset` asks for a device to be named.
         sandbox: With None it is `docker` where an engine and the image are there, else `local`.
         limits: What one submission may use.
         baseline: What a speedup is measured against: the reference as it is (`eager`, the default), under
             `torch.compile`, or the quicker.
+        tf32: TF32 is on for the reference and the submission, with a tolerance to match. A task's own `ALLOW_TF32`
+            wins over this.
         reuse: What the caches on disk keep. With `all`, the default, the same submission always gets the same verdict.
         advice: Feedback says where a kernel's time goes, and what it uses of the GPU.
         ray: Score on the Ray cluster at this `HOST:PORT`, or with "auto" on the one that this process or machine is in.
@@ -105,6 +111,7 @@ class KernelEnv:
         sandbox: Sandbox | None = None,
         limits: Limits | None = None,
         baseline: Baseline | None = None,
+        tf32: bool | None = None,
         reuse: Reuse | None = None,
         advice: bool | None = None,
         ray: str | None = None,
@@ -126,6 +133,7 @@ class KernelEnv:
                 free_compile_errors=free_compile_errors,
                 one_shot=one_shot,
                 baseline="eager" if baseline is None else baseline,
+                tf32=tf32 or False,
             )
             settings = Settings(
                 device=device,
@@ -139,7 +147,14 @@ class KernelEnv:
         except ValidationError as error:
             raise InputError.from_validation(error) from None
         if server is not None:
-            chosen = {"device": device, "sandbox": sandbox, "baseline": baseline, "reuse": reuse, "advice": advice}
+            chosen = {
+                "device": device,
+                "sandbox": sandbox,
+                "baseline": baseline,
+                "tf32": tf32,
+                "reuse": reuse,
+                "advice": advice,
+            }
             named = {name: value for name, value in chosen.items() if value is not None}
             named |= flat_limits(settings.limits.model_dump(exclude_unset=True))
             settings = settings.model_copy(update={"server": Server(url=checked_url(server), named=named)})
@@ -210,7 +225,8 @@ class KernelEnv:
             agreed = server.agreed or agree(server.url, server.named)
             self._settings = settings.on_the_terms_of(server, agreed)
             return RemoteScorer(server.url, agreed)
-        method = Method(device=settings.device, baseline=settings.rules.baseline, advice=settings.advice)
+        rules = settings.rules
+        method = Method(device=settings.device, baseline=rules.baseline, advice=settings.advice, tf32=rules.tf32)
         if settings.ray:
             if not find_spec("ray"):
                 raise SetupError('ray is not installed. Install the extra: pip install ".[ray]" in a clone.')

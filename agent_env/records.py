@@ -73,6 +73,7 @@ class EpisodeRules(Record):
     free_compile_errors: bool
     one_shot: bool
     baseline: Baseline = "eager"
+    tf32: bool = False
 
 
 class Method(Record):
@@ -81,6 +82,7 @@ class Method(Record):
     device: Device | None
     baseline: Baseline = "eager"
     advice: bool = False
+    tf32: bool = Field(default=False, description="for the tasks that don't choose")
 
 
 class GpuSpecs(Record):
@@ -187,6 +189,7 @@ class Verdict(Record):
     kernel: Timing | None = None
     baseline: Timing | None = None
     baseline_mode: BaselineMode | None = Field(default=None, description="how the reference ran for `baseline`")
+    tf32: bool = Field(default=False, description="whether TF32 was on, for the reference and the submission")
     accuracy: Accuracy | None = None
     library_share: float | None = Field(default=None, description="of a call's time, by the runner's own account")
     advice: Advice | None = None

@@ -11,6 +11,7 @@ from agent_env.quoting import fence_for
 from agent_env.records import Device, EpisodeRules, Limits, Machine, Task
 from agent_env.sandbox.contract import rules as judging
 from agent_env.sandbox.contract.control import control_code
+from agent_env.sandbox.contract.tf32 import uses_tf32
 
 
 @cache
@@ -40,6 +41,7 @@ def prompt_messages(
         "device": device,
         "rules": rules,
         "limits": limits,
+        "tf32": uses_tf32(task.source, rules.tf32),
         "example": control_code(device),
     }
     system = _templates().get_template("system.md.j2").render(variables, judging=judging).strip()

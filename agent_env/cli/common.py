@@ -54,6 +54,9 @@ BaselineOption = Annotated[
     Baseline | None,
     typer.Option(help="What a speedup is against: the reference (the default), torch.compile of it, or the quicker."),
 ]
+Tf32Option = Annotated[
+    bool, typer.Option("--tf32", help="Turn TF32 on for both sides, in tasks that don't set ALLOW_TF32.")
+]
 ReuseOption = Annotated[
     Reuse | None,
     typer.Option(
@@ -74,6 +77,7 @@ class Scoring:
     sandbox: SandboxOption = None
     run_timeout: RunTimeoutOption = None
     baseline: BaselineOption = None
+    tf32: Tf32Option = False
     reuse: ReuseOption = None
     advice: AdviceOption = False
     server: ServerOption = None
@@ -91,6 +95,7 @@ class Scoring:
             sandbox=self.sandbox,
             limits=limits,
             baseline=self.baseline,
+            tf32=self.tf32 or None,
             reuse=self.reuse,
             advice=self.advice or None,
             **episode_rules,

@@ -77,7 +77,7 @@ def _checks_elsewhere(scoring: common.Scoring) -> Iterator[Check]:
             return
         device = settings.device or "cuda"
         terms = f"device {device}, baseline {settings.rules.baseline}, {settings.limits.run_s:g} s to run"
-        yield Check(name=name, result="ok", detail=terms)
+        yield Check(name=name, result="ok", detail=terms + ", TF32 on" * settings.rules.tf32)
         yield from _sandbox_and_compiler(machine)
         if machine.gpu and device == "cuda":
             yield Check(name="GPU", result="ok", detail=machine.gpu.name)

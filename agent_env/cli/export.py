@@ -88,7 +88,9 @@ def export(
     if manifest.largest_row_bytes > LONG_LINE_BYTES and not is_parquet(out):
         typer.echo("Warning: some lines may be too long for load_dataset. Use .parquet, or load_export.", err=True)
     if len(manifest.targets) > 1:
-        targets = "; ".join(f"{each.hardware} against {each.baseline_mode}" for each in manifest.targets)
+        targets = "; ".join(
+            f"{each.hardware} against {each.baseline_mode}" + " with TF32" * each.tf32 for each in manifest.targets
+        )
         typer.echo(f"Warning: the rows were measured in ways that can't be compared: {targets}.", err=True)
 
 

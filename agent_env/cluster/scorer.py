@@ -12,6 +12,7 @@ from agent_env.cluster.post import ActorLost, Post, Recipe
 from agent_env.cluster.routing import kind_of
 from agent_env.records import Device, Limits, Machine, Method, Reuse, Sandbox, Status, Task, Verdict
 from agent_env.sandbox.contract.control import control_code, control_task
+from agent_env.sandbox.contract.tf32 import uses_tf32
 from agent_env.sandbox.host.blame import TRIES_ALONE, blame
 from agent_env.sandbox.host.local import cache_folder
 from agent_env.sandbox.host.scorer import SandboxScorer
@@ -94,5 +95,6 @@ class RayScorer:
             task_id=task.id,
             task_sha256=task.sha256,
             device=self._target,
+            tf32=uses_tf32(task.source, self._method.tf32),
             machine=self.machine(),
         )

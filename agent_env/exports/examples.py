@@ -39,7 +39,7 @@ def example_of(source: Source, number: int, *, as_first_turn: bool = False) -> E
         assert source.task and submission.verdict
         budget = max(DEFAULT_SUBMISSIONS, len(source.episode.submissions))
         baseline = source.run.manifest.config.get("rules", {}).get("baseline", "eager")
-        opening = _our_prompt(source.task, submission.verdict.device, budget, baseline)
+        opening = _our_prompt(source.task, submission.verdict.device, budget, baseline, submission.verdict.tf32)
         tools, by_call, rebuilt = OUR_TOOLS, True, True
 
     turn = None if submission.message is None else _as_written(source.messages[at], submission, by_call)
@@ -86,6 +86,8 @@ def _was_cut(message: Message) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _our_prompt(task: Task, device: Device, budget: int, baseline: Baseline) -> list[Message]:
-    rules = EpisodeRules(submissions=budget, pay="best", free_compile_errors=False, one_shot=False, baseline=baseline)
+def _our_prompt(task: Task, device: Device, budget: int, baseline: Baseline, tf32: bool) -> list[Message]:
+    rules = EpisodeRules(
+        submissions=budget, pay="best", free_compile_errors=False, one_shot=False, baseline=baseline, tf32=tf32
+    )
     return [dict(message) for message in prompt_messages(task, device, rules, Limits())]

@@ -31,7 +31,8 @@ def add_sft(sources: Iterable[Source], options: Options, spool: Spool) -> None:
         else:
             messages = in_dialect([*example.prompt, example.turn], options)
             row = SftRow(**_cells(source, best, example), messages=messages)
-            spool.add(row, source.name(), identity=source.identity(best) if options.dedup else None, merit=merits[best])
+            identity = source.identity(best) if options.dedup else None
+            spool.add(row, source.name(), tf32=source.tf32(best), identity=identity, merit=merits[best])
 
 
 def add_kto(sources: Iterable[Source], options: Options, spool: Spool) -> None:
@@ -48,7 +49,8 @@ def add_kto(sources: Iterable[Source], options: Options, spool: Spool) -> None:
                     completion=in_dialect([example.turn], options),
                     label=not not_good(source, number, options),
                 )
-                spool.add(row, source.name(number), identity=source.identity(number) if options.dedup else None)
+                identity = source.identity(number) if options.dedup else None
+                spool.add(row, source.name(number), tf32=source.tf32(number), identity=identity)
 
 
 def _against_sft(source: Source, number: int, options: Options) -> str | None:

@@ -19,6 +19,7 @@ class Target(Record):
     device: str
     hardware: str
     baseline_mode: str
+    tf32: bool = False
     rows: int
 
 

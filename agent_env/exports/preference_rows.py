@@ -35,6 +35,7 @@ class Contender(Record):
     name: str
     code_digest: str
     setting: dict[str, Any]
+    tf32: bool
     side: Side
     prompt: list[Message]
     turn: Message
@@ -54,9 +55,11 @@ def add_dpo(sources: Iterable[Source], options: Options, spool: Spool) -> None:
         if reason := _against_pair(chosen, rejected, options):
             spool.drop(reason, chosen.name, rejected.name)
         else:
-            identity = digest(chosen.setting, chosen.code_digest, rejected.code_digest) if options.dedup else None
+            codes = chosen.code_digest, rejected.code_digest
+            identity = digest(chosen.setting, chosen.tf32, codes) if options.dedup else None
             margin = (chosen.side.reward or 0.0) - (rejected.side.reward or 0.0)
-            spool.add(_row(chosen, rejected, options), chosen.name, rejected.name, identity=identity, merit=margin)
+            row = _row(chosen, rejected, options)
+            spool.add(row, chosen.name, rejected.name, tf32=chosen.tf32, identity=identity, merit=margin)
 
 
 def _enter(source: Source, number: int, options: Options, spool: Spool) -> str | None:
@@ -70,6 +73,7 @@ def _enter(source: Source, number: int, options: Options, spool: Spool) -> str |
         name=source.name(number),
         code_digest=source.code_digest(number),
         setting=source.setting(number),
+        tf32=verdict.tf32,
         side=Side(**source.origin() | source.result(number), submission=number, rebuilt=example.rebuilt),
         prompt=example.prompt,
         turn=example.turn,
@@ -79,7 +83,7 @@ def _enter(source: Source, number: int, options: Options, spool: Spool) -> str |
     )
     setting = dict(contender.setting)
     baseline = setting.pop("baseline_mode")
-    context = digest(setting, contender.tools, [_what_it_tells(message) for message in example.prompt])
+    context = digest(setting, contender.tf32, contender.tools, [_what_it_tells(message) for message in example.prompt])
     entered = spool.database.execute(
         "INSERT OR IGNORE INTO contenders VALUES (NULL, ?, ?, ?, ?, ?)",
         (

@@ -26,7 +26,8 @@ def add_submissions(sources: Iterable[Source], options: Options, spool: Spool) -
             else:
                 # An unmeasured copy must not stand in for a measured one.
                 identity = digest(source.identity(number), reward is None) if options.dedup else None
-                spool.add(_submission_row(source, number, options), source.name(number), identity=identity)
+                row = _submission_row(source, number, options)
+                spool.add(row, source.name(number), tf32=source.tf32(number), identity=identity)
 
 
 def add_episodes(sources: Iterable[Source], options: Options, spool: Spool) -> None:
@@ -37,7 +38,7 @@ def add_episodes(sources: Iterable[Source], options: Options, spool: Spool) -> N
         else:
             codes = [source.identity(number) for number in range(len(source.rewards)) if options.dedup]
             identity = digest(codes, reward is None) if codes else None
-            spool.add(_episode_row(source, options), source.name(), identity=identity)
+            spool.add(_episode_row(source, options), source.name(), tf32=source.tf32(source.paid), identity=identity)
 
 
 def _submission_row(source: Source, number: int, options: Options) -> SubmissionRow:

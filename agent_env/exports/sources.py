@@ -75,7 +75,7 @@ class Source:
         return f"{self.run_name}/{self.episode.id}" + ("" if number is None else f", submission {number}")
 
     def setting(self, number: int | None) -> dict[str, Any]:
-        """Speedups can be compared only where all of these agree."""
+        """Speedups can be compared only where all of these agree, and `tf32`, which has no column."""
         verdict = None if number is None else self.episode.submissions[number].verdict
         hardware = None
         if verdict and (machine := verdict.machine):
@@ -89,6 +89,10 @@ class Source:
             "baseline_mode": (verdict.baseline_mode or "eager") if verdict and verdict.baseline else None,
             "reward_formula": self.formula_name,
         }
+
+    def tf32(self, number: int | None) -> bool:
+        verdict = None if number is None else self.episode.submissions[number].verdict
+        return bool(verdict and verdict.tf32)
 
     def origin(self) -> dict[str, Any]:
         episode = self.episode
@@ -117,7 +121,7 @@ class Source:
         }
 
     def identity(self, number: int) -> str:
-        return digest(self.setting(number), self.code_digest(number))
+        return digest(self.setting(number), self.tf32(number), self.code_digest(number))
 
     def code_digest(self, number: int) -> str:
         """Equal for kernels that differ only in blank lines, lines of comment and trailing space."""

@@ -42,10 +42,10 @@ class Spool:
         self._counts: Counter[str] = Counter()
         self._examples: defaultdict[str, list[str]] = defaultdict(list)
 
-    def add(self, row: Row, *names: str, identity: str | None, merit: float = 0.0) -> None:
+    def add(self, row: Row, *names: str, tf32: bool, identity: str | None, merit: float = 0.0) -> None:
         """`names` are what the row was made from. Of rows with one identity the first stays. A cap goes by merit."""
         cells = vars(row)
-        task, target = row.task_sha256, json.dumps([row.device, row.hardware, row.baseline_mode])
+        task, target = row.task_sha256, json.dumps([row.device, row.hardware, row.baseline_mode, tf32])
         length = _characters([cells.get(column) for column in CONVERSATION])
         added = self.database.execute(
             "INSERT OR IGNORE INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
@@ -89,9 +89,9 @@ class Spool:
 
     def targets(self) -> Iterator[Target]:
         for target, rows in self.database.execute("SELECT target, count(*) FROM rows GROUP BY 1 ORDER BY 2 DESC"):
-            device, hardware, baseline_mode = json.loads(target)
+            device, hardware, baseline_mode, tf32 = json.loads(target)
             if hardware and baseline_mode:
-                yield Target(device=device, hardware=hardware, baseline_mode=baseline_mode, rows=rows)
+                yield Target(device=device, hardware=hardware, baseline_mode=baseline_mode, tf32=tf32, rows=rows)
 
     def lengths(self) -> Lengths | None:
         if not (rows := len(self)):

@@ -10,6 +10,7 @@ from agent_env.records import Machine, Method, Status, Task, Verdict
 from agent_env.remote.agreement import changes, fetch_info
 from agent_env.remote.link import Link, Unanswered
 from agent_env.remote.wire import ScoreRequest, ServerInfo, ValidateRequest, room_for_code
+from agent_env.sandbox.contract.tf32 import uses_tf32
 from agent_env.sandbox.host.screening import screen
 from agent_env.tools.feedback import with_feedback
 
@@ -32,8 +33,9 @@ class RemoteScorer:
 
     def score(self, task: Task, code: str) -> Verdict:
         terms = self._agreed.terms
+        method = Method(device=terms.device, tf32=terms.tf32)
         # Sent, code that is too large or not Unicode would fail on the way, and so escape its 0.
-        screened = self._refuse_task(task) or screen(task, code, Method(device=terms.device), terms.limits)
+        screened = self._refuse_task(task) or screen(task, code, method, terms.limits)
         if isinstance(screened, Verdict):
             return screened
         return self._ask("/v1/score", task, ScoreRequest(task=task, kernel_code=code, **self._envelope()))
@@ -75,7 +77,7 @@ class RemoteScorer:
             return "has changed since this client started"
 
     def _verdict(self, task: Task, status: Status, cause: str) -> Verdict:
-        device = self._agreed.terms.device
+        device, tf32 = self._agreed.terms.device, uses_tf32(task.source, self._agreed.terms.tf32)
         return with_feedback(
-            Verdict(status=status, cause=cause, task_id=task.id, task_sha256=task.sha256, device=device)
+            Verdict(status=status, cause=cause, task_id=task.id, task_sha256=task.sha256, device=device, tf32=tf32)
         )

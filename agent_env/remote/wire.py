@@ -20,6 +20,7 @@ class Terms(Record):
     sandbox: Sandbox
     limits: Limits
     baseline: Baseline
+    tf32: bool = Field(default=False, description="for the tasks that don't choose")
     advice: bool
     reuse: Reuse
 

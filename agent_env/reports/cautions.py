@@ -40,4 +40,4 @@ def _of_one(run: RunReport) -> Iterator[str]:
 
 
 def _targets(run: RunReport) -> list[str]:
-    return sorted({f"{target.hardware} against {target.baseline_mode}" for target in run.targets})
+    return sorted({f"{target.hardware} against {target.against}" for target in run.targets})

@@ -103,11 +103,16 @@ class Target(Record):
 
     hardware: str
     baseline_mode: str
+    tf32: bool
     torch: str
     cuda: str | None
     driver: str | None
     sandbox: str
     submissions: int = 0
+
+    @property
+    def against(self) -> str:
+        return self.baseline_mode + " with TF32" * self.tf32
 
 
 class Cost(Record):

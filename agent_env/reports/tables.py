@@ -216,7 +216,7 @@ def _setup(runs: Runs) -> list[Row]:
 
     parts = {
         "hardware": "Timed on",
-        "baseline_mode": "Baseline",
+        "against": "Baseline",
         "torch": "torch",
         "cuda": "CUDA",
         "driver": "Driver",

@@ -131,7 +131,8 @@ class Tally:
         if verdict.baseline and (machine := verdict.machine):
             hardware = machine.gpu.name if machine.gpu and verdict.device == "cuda" else machine.cpu
             software = machine.model_dump(include={"torch", "cuda", "driver", "sandbox"})
-            self._targets[Target(hardware=hardware, baseline_mode=verdict.baseline_mode or "eager", **software)] += 1
+            mode = verdict.baseline_mode or "eager"
+            self._targets[Target(hardware=hardware, baseline_mode=mode, tf32=verdict.tf32, **software)] += 1
         if verdict.cached:
             self._counts["cached_verdicts"] += 1
             return

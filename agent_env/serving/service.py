@@ -63,6 +63,7 @@ def _describe(env: KernelEnv, bounds: Bounds) -> ServerInfo:
         sandbox=machine.sandbox,
         limits=settings.limits,
         baseline=settings.rules.baseline,
+        tf32=settings.rules.tf32,
         advice=settings.advice,
         reuse=settings.reuse,
     )

@@ -1,6 +1,7 @@
 """What is settled about a submission before it reaches a cache or a worker."""
 
 from agent_env.records import Limits, Method, Status, Task, Verdict
+from agent_env.sandbox.contract.tf32 import uses_tf32
 from agent_env.tools.feedback import with_feedback
 
 
@@ -8,9 +9,16 @@ def screen(task: Task, code: str, method: Method, limits: Limits) -> str | Verdi
     """The code to score, or the verdict that refuses it."""
 
     def refusal(status: Status, cause: str) -> Verdict:
-        device = method.device or "cuda"
         return with_feedback(
-            Verdict(status=status, phase="import", cause=cause, task_id=task.id, task_sha256=task.sha256, device=device)
+            Verdict(
+                status=status,
+                phase="import",
+                cause=cause,
+                task_id=task.id,
+                task_sha256=task.sha256,
+                device=method.device or "cuda",
+                tf32=uses_tf32(task.source, method.tf32),
+            )
         )
 
     code = code.removeprefix("\N{BYTE ORDER MARK}")

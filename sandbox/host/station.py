@@ -8,6 +8,7 @@ from collections.abc import Callable
 from agent_env.errors import SetupError
 from agent_env.records import Device, Machine, Method, Status, Task, Verdict
 from agent_env.sandbox.contract.control import control_code, control_task
+from agent_env.sandbox.contract.tf32 import uses_tf32
 from agent_env.sandbox.host.blame import TRIES_ALONE, blame
 from agent_env.sandbox.host.connection import Connection, WorkerLost
 from agent_env.sandbox.host.turns import Turns
@@ -71,6 +72,7 @@ class Station:
             task_id=task.id,
             task_sha256=task.sha256,
             device=self._target(),
+            tf32=uses_tf32(task.source, self._method.tf32),
             machine=self._machine,
         )
 

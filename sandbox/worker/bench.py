@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from agent_env.records import Device, KernelTime, Machine, Task
+from agent_env.records import Device, KernelTime, Machine
 from agent_env.sandbox.contract.messages import Findings, Program, Unfit
 from agent_env.sandbox.worker.cells import Cells
 from agent_env.sandbox.worker.judges import Judges
 from agent_env.sandbox.worker.sittings import Run, Sittings
+from agent_env.sandbox.worker.studies import TaskSetup
 
 # It only earns a second try, and has no say in whose fault a failure is.
 OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")
@@ -35,22 +36,22 @@ class Bench:
                 self.sittings.runners.settle()
                 fcntl.flock(self._lock_fds[device], fcntl.LOCK_UN)
 
-    def run_submission(self, task: Task, program: Program) -> Run:
+    def run_submission(self, setup: TaskSetup, program: Program) -> Run:
         """A failure is only returned as the submission's once the reference has run in its place."""
-        judge = self.judges.of(task, program.device)
+        judge = self.judges.of(setup)
         run = self.sittings.run(judge, program, "submission", self.limits.run_s)
         if isinstance(run.findings, Unfit) or (self.judges.warm > 1 and OUT_OF_MEMORY.search(run.reason)):
             # A judge may fall by chance, and either side may have lacked the other judges' memory. So once more afresh.
             self.judges.dismiss_down_to(0)
-            judge = self.judges.of(task, program.device)
+            judge = self.judges.of(setup)
             run = self.sittings.run(judge, program, "submission", self.limits.run_s)
         wants_build = run.last_word is not None and run.last_word.failure is None
         if isinstance(run.findings, Unfit) or (run.findings.outcome in ("runner_gone", "timeout") and not wants_build):
-            self.sittings.check_with(self.judges.of(task, program.device))
+            self.sittings.check_with(self.judges.of(setup))
         return run
 
-    def profile(self, task: Task, program: Program) -> tuple[KernelTime, ...]:
+    def profile(self, setup: TaskSetup, program: Program) -> tuple[KernelTime, ...]:
         """In a runner of its own: a profiler slows every later launch, and its failure must cost no verdict."""
-        judge = self.judges.of(task, program.device)
+        judge = self.judges.of(setup)
         findings = self.sittings.run(judge, program, "profile", self.limits.run_s).findings
         return findings.kernels if isinstance(findings, Findings) else ()

@@ -1,8 +1,9 @@
 """The judges that are warm: how one is started, how its task is admitted and timed, and who makes room."""
 
 import time
+from dataclasses import replace
 
-from agent_env.records import Baseline, BaselineMode, Device, Machine, Task, Timing
+from agent_env.records import Baseline, BaselineMode, Machine, Task, Timing
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
 from agent_env.sandbox.contract.control import control_task
 from agent_env.sandbox.contract.messages import (
@@ -18,7 +19,7 @@ from agent_env.sandbox.contract.slots import MAX_JUDGES
 from agent_env.sandbox.worker.cells import Cell, Cells, WorkerBroken
 from agent_env.sandbox.worker.outcomes import Decided, death_of
 from agent_env.sandbox.worker.sittings import Judge, Sittings
-from agent_env.sandbox.worker.studies import Studies, Study, TaskKey
+from agent_env.sandbox.worker.studies import Studies, Study, TaskKey, TaskSetup
 
 GPU_BYTES_PER_JUDGE = 10 << 30
 MAX_FATAL_DRAWS = 8
@@ -43,9 +44,9 @@ class Judges:
     def warm(self) -> int:
         return len(self._judges)
 
-    def is_ready(self, task: Task, device: Device, baseline: Baseline) -> bool:
+    def is_ready(self, setup: TaskSetup, baseline: Baseline) -> bool:
         """Then there is nothing to learn of the task while the compilers work. Its judge can start when needed."""
-        study = self._studies.get((task.sha256, device))
+        study = self._studies.get(setup.key)
         known = [study.baselines.get(mode) if isinstance(study, Study) else None for mode in MODES[baseline]]
         return all(known) and any(isinstance(each, Timing) for each in known)
 
@@ -62,56 +63,62 @@ class Judges:
             raise Decided("task_error", "task", answer.reason)
         return answer.pickled_init_args
 
-    def baseline_of(self, task: Task, device: Device, baseline: Baseline) -> tuple[BaselineMode, Timing]:
-        known = self.of(task, device).study.baselines
+    def baseline_of(self, setup: TaskSetup, baseline: Baseline) -> tuple[BaselineMode, Timing]:
+        known = self.of(setup).study.baselines
         if "compile" in MODES[baseline] and "compile" not in known:
-            known["compile"] = self._time_compiled(task, device)
+            known["compile"] = self._time_compiled(setup)
         times = [(mode, timing) for mode in MODES[baseline] if isinstance(timing := known[mode], Timing)]
         if not times:
             raise Decided("task_error", "task", f"its reference fails under torch.compile: {known['compile']}")
         return min(times, key=lambda each: each[1].call_us)
 
-    def _time_compiled(self, task: Task, device: Device) -> Timing | str:
+    def _time_compiled(self, setup: TaskSetup) -> Timing | str:
         """A failure is remembered, so it must recur with the memory to itself, while the eager reference works."""
         for _ in range(2):
-            run = self.sittings.run_reference(self.of(task, device), "baseline", compiled=True)
+            run = self.sittings.run_reference(self.of(setup), "baseline", compiled=True)
             if isinstance(run.findings, Findings) and run.findings.timing:
                 return run.findings.timing
             if isinstance(run.findings, Findings) and run.findings.outcome == "timeout":
                 break
             self.dismiss_down_to(0)
-        self.sittings.check_with(self.of(task, device))
+        self.sittings.check_with(self.of(setup))
         return run.reason
 
-    def of(self, task: Task, device: Device) -> Judge:
-        key = task.sha256, device
+    def of(self, setup: TaskSetup) -> Judge:
+        key = setup.key
         if isinstance(unfit := self._studies.get(key), str):
             raise Decided("task_error", "task", unfit)
         # Taken out and put back, so that the one that has waited longest makes room. One that fell is left out.
         self._judges = {each: kept for each, kept in self._judges.items() if kept.cell.exit_code is None}
-        judge = self._judges.pop(key, None) or self._prepare(task, device)
+        judge = self._judges.pop(key, None) or self._prepare(setup)
         if isinstance(judge, Unfit) and judge.out_of_memory and self._judges:
             self.dismiss_down_to(0)
-            judge = self._prepare(task, device)
+            judge = self._prepare(setup)
         if isinstance(judge, Unfit):
-            if task == control_task():
+            if setup.task == control_task():
                 raise WorkerBroken(f"a known-good task fails: {judge.reason}")
-            self.sittings.check_with(self.of(control_task(), device))
+            self.sittings.check_with(self.of(replace(setup, task=control_task())))
             if not judge.out_of_memory and not self._studies.get(key):
                 self._studies.put(key, judge.reason)
             raise Decided("task_error", "task", judge.reason)
         self._judges[key] = judge
         return judge
 
-    def _prepare(self, task: Task, device: Device) -> Judge | Unfit:
+    def _prepare(self, setup: TaskSetup) -> Judge | Unfit:
         self.dismiss_down_to(self._max_judges - 1)
-        self.sittings.runners.prepare(device)
-        study = known if isinstance(known := self._studies.get((task.sha256, device)), Study) else None
+        self.sittings.runners.prepare(setup.device)
+        study = known if isinstance(known := self._studies.get(setup.key), Study) else None
         fatal: list[str] = []
         while True:
-            cell = self.cells.spawn("judge", on_gpu=device == "cuda")
+            cell = self.cells.spawn("judge", on_gpu=setup.device == "cuda")
             dossier = study.dossier if study else None
-            order = Admit(source=task.source, device=device, fatal_draws=tuple(fatal), dossier=dossier)
+            order = Admit(
+                source=setup.task.source,
+                device=setup.device,
+                tf32=setup.tf32,
+                fatal_draws=tuple(fatal),
+                dossier=dossier,
+            )
             answer, trying = self._admit(cell, order)
             if isinstance(answer, Admitted):
                 break
@@ -119,19 +126,20 @@ class Judges:
             if not trying or answer.out_of_memory or len(fatal) == MAX_FATAL_DRAWS:
                 return answer
             fatal.append(trying)
-        judge = Judge(task, device, cell, study or Study())
+        judge = Judge(setup, cell, study or Study())
         if study:
             return judge
         run = self.sittings.run_reference(judge, "baseline")
         if isinstance(run.findings, Findings) and run.findings.timing and run.findings.dossier:
             judge.study.dossier, judge.study.baselines["eager"] = run.findings.dossier, run.findings.timing
-            self._studies.put((task.sha256, device), judge.study)
+            self._studies.put(setup.key, judge.study)
             return judge
         cell.end()
         if isinstance(run.findings, Unfit):
             return run.findings
+        reason = f"its own reference fails as a submission: {run.reason}"
         # Whatever the cause, the other judges' memory may have been part of it.
-        return Unfit(reason=f"its own reference fails as a submission: {run.reason}", out_of_memory=device == "cuda")
+        return Unfit(reason=reason, out_of_memory=setup.device == "cuda")
 
     def _admit(self, cell: Cell, order: Admit) -> tuple[Admitted | Unfit, str | None]:
         cell.channel.deadline, trying = time.monotonic() + self.limits.task_s, None

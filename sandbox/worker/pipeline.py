@@ -12,11 +12,13 @@ from agent_env.sandbox.builder.diagnostics import missing_toolkit_part
 from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
 from agent_env.sandbox.contract.messages import Failure, Findings, Order, Program, Scouted, Unfit
+from agent_env.sandbox.contract.tf32 import tf32_fault, uses_tf32
 from agent_env.sandbox.worker.bench import Bench
 from agent_env.sandbox.worker.builds import Builds
 from agent_env.sandbox.worker.cells import Cells
 from agent_env.sandbox.worker.compile_report import describe_errors
 from agent_env.sandbox.worker.outcomes import Decided, death_of
+from agent_env.sandbox.worker.studies import TaskSetup
 
 NO_GPU = "This machine has no GPU that torch can use."
 STATUS_OF_FAILURE: dict[str, Status] = {"syntax": "compile_error", "no_class": "rejected"}
@@ -41,13 +43,20 @@ class Pipeline:
         self.task, self.code, self.limits = order.task, order.code, workshop.cells.config.limits
         self.method, self.received, self.queue_s = order.method, received, time.monotonic() - received
         self.device: Device = self.method.device or "cuda"
+        self.tf32 = uses_tf32(self.task.source, self.method.tf32)
         self.may_choose_cpu = self.method.device is None and not self.machine.gpu
         self.requests: dict[str, BuildRequest] = {}
         self.results: dict[str, BuildResult] = {}
         self.measured: dict[str, Any] = {}
 
+    @property
+    def setup(self) -> TaskSetup:
+        return TaskSetup(self.task, self.device, self.tf32)
+
     def run(self) -> Verdict:
         try:
+            if fault := tf32_fault(self.task.source):
+                raise Decided("task_error", "task", fault)
             self._validate() if self.code is None else self._score()
             ending: dict[str, Any] = {"status": "correct"}
         except Decided as decided:
@@ -56,6 +65,7 @@ class Pipeline:
             task_id=self.task.id,
             task_sha256=self.task.sha256,
             device=self.device,
+            tf32=self.tf32,
             machine=self.machine,
             builds=tuple(result.build for result in self.results.values()),
             queue_s=self.queue_s,
@@ -79,7 +89,7 @@ class Pipeline:
             yield
 
     def _baseline(self) -> dict[str, Any]:
-        mode, timing = self.bench.judges.baseline_of(self.task, self.device, self.method.baseline)
+        mode, timing = self.bench.judges.baseline_of(self.setup, self.method.baseline)
         return {"baseline": timing, "baseline_mode": mode}
 
     def _score(self) -> None:
@@ -91,7 +101,7 @@ class Pipeline:
             self.device = "cpu"
         with ThreadPoolExecutor(1) as beside:
             # A new task is admitted while the compilers work. If it is unfit, that outranks the submission's fault.
-            ready = self.bench.judges.is_ready(self.task, self.device, self.method.baseline)
+            ready = self.bench.judges.is_ready(self.setup, self.method.baseline)
             admission = None if ready else beside.submit(self._admit)
             try:
                 self._build_what_it_asks_for(self._scout(), None)
@@ -123,6 +133,7 @@ class Pipeline:
             device=self.device,
             builds=self.results,
             support_library=self.bench.support_library,
+            tf32=self.tf32,
             capability=self.builds.capability,
             pickled_init_args=init_args,
         )
@@ -174,8 +185,8 @@ class Pipeline:
         """False if the runner asked for another build, which is made while the device is free for others."""
         with self._holding_device():
             baseline = self._baseline()
-            run = self.bench.run_submission(self.task, self._program())
-            kernels = self.bench.profile(self.task, self._program()) if run.correct and self.method.advice else ()
+            run = self.bench.run_submission(self.setup, self._program())
+            kernels = self.bench.profile(self.setup, self._program()) if run.correct and self.method.advice else ()
         findings = run.findings
         if isinstance(findings, Unfit):
             raise Decided("rejected", "run", "The judge failed twice with this submission, and works without it.")

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_env.records import Device, Task
 from agent_env.sandbox.contract.channel import ChannelError
 from agent_env.sandbox.contract.messages import (
     Examine,
@@ -21,15 +20,14 @@ from agent_env.sandbox.contract.messages import (
 from agent_env.sandbox.worker.cells import Cell, Cells, WorkerBroken
 from agent_env.sandbox.worker.outcomes import Decided, death_of
 from agent_env.sandbox.worker.runners import Runners
-from agent_env.sandbox.worker.studies import Study
+from agent_env.sandbox.worker.studies import Study, TaskSetup
 
 LAST_WORD_S = 2
 
 
 @dataclass
 class Judge:
-    task: Task
-    device: Device
+    setup: TaskSetup
     cell: Cell
     study: Study
 
@@ -66,18 +64,19 @@ class Sittings:
 
     def run_reference(self, judge: Judge, purpose: Purpose, compiled: bool = False) -> Run:
         program = Program(
-            code=judge.task.source,
+            code=judge.setup.task.source,
             class_name="Model",
-            device=judge.device,
+            device=judge.setup.device,
             builds={},
             support_library=self.support_library,
             compiled=compiled,
+            tf32=judge.setup.tf32,
         )
         return self.run(judge, program, purpose, self.limits.task_s)
 
     def run(self, judge: Judge, program: Program, purpose: Purpose, run_s: float) -> Run:
         judges_end, runners_end = socket.socketpair()
-        with judges_end, runners_end, self.runners.take(judge.device, runners_end) as runner:
+        with judges_end, runners_end, self.runners.take(judge.setup.device, runners_end) as runner:
             runners_end.close()
             runner.channel.send(program)
             channel = judge.cell.channel
@@ -104,7 +103,7 @@ class Sittings:
         while True:
             message = judge.cell.channel.receive(Hush, Timed, Findings, Unfit)
             if isinstance(message, Timed | Findings | Unfit):
-                self.runners.prepare(judge.device)
+                self.runners.prepare(judge.setup.device)
             elif isinstance(message, Hush) and message.on:
                 self.cells.pause.begin()
                 judge.cell.channel.send(message)

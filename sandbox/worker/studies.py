@@ -2,10 +2,23 @@
 
 from dataclasses import dataclass, field
 
-from agent_env.records import BaselineMode, Device, Timing
+from agent_env.records import BaselineMode, Device, Task, Timing
 
 MAX_TASKS, MAX_BYTES = 10_000, 256 << 20
-TaskKey = tuple[str, Device]
+TaskKey = tuple[str, Device, bool]
+
+
+@dataclass(frozen=True)
+class TaskSetup:
+    """A task and how it is run. Tolerances and baselines hold for one setup only."""
+
+    task: Task
+    device: Device
+    tf32: bool
+
+    @property
+    def key(self) -> TaskKey:
+        return self.task.sha256, self.device, self.tf32
 
 
 @dataclass

@@ -7,8 +7,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from agent_env import InputError, KernelEnv, Limits, SetupError, cli
+from agent_env.env import settings_of
 from agent_env.records import GpuSpecs
 from agent_env.remote.link import FRESH_STARTS, Link
+from agent_env.remote.wire import ServerInfo
 from agent_env.runs.folder import Run
 from tests.rigs.processes import wait_until
 from tests.rigs.scripted_model import ScriptedModel, by_turn, chat, submit
@@ -47,6 +49,7 @@ def test_the_prompt_states_the_servers_terms_and_the_clients_budget(serve):
         ({"device": "cuda"}, "device=cpu, not cuda"),
         ({"limits": Limits(run_s=120)}, "limits.run_s=7.0, not 120"),
         ({"baseline": "eager", "advice": False}, "baseline=best, not eager, and advice=True, not False"),
+        ({"tf32": True}, "tf32=False, not True"),
         ({"sandbox": "docker", "reuse": "none"}, "sandbox=none, not docker, and reuse=all, not none"),
     ],
 )
@@ -56,6 +59,20 @@ def test_a_named_option_must_match(serve, options, clash):
         KernelEnv(server=server.url, **options).score(TASK, "correct")
     with KernelEnv(server=server.url, device="cpu", limits=Limits(run_s=7), advice=True) as env:
         assert env.score(TASK, "correct").status == "correct"
+
+
+def test_tf32_is_one_of_the_servers_terms(serve, agent_env):
+    server = serve(tf32=True)
+    with KernelEnv(server=server.url) as env:
+        assert settings_of(env).rules.tf32 and env.score(TASK, "#" * (1 << 20)).tf32
+    code, said = agent_env("tasks", "validate", "--tf32", "--server", serve().url)
+    assert code == 2 and "tf32=False, not True" in said
+
+
+def test_a_server_that_doesnt_know_of_tf32_has_it_off(server):
+    info = server.get("/v1/info").json()
+    del info["terms"]["tf32"]
+    assert ServerInfo.model_validate(info).terms.flat()["tf32"] is False
 
 
 def test_a_run_stores_the_servers_terms_and_never_the_token(serve, agent_env, monkeypatch, tmp_path):
