@@ -81,9 +81,8 @@ def _reply(
 def _submission(number: int, submission: StoredSubmission) -> Block:
     verdict, notes = submission.verdict, []
     if verdict and verdict.speedup and verdict.kernel and verdict.baseline:
-        against = (
-            f"{format_time(verdict.baseline.call_us)} ({verdict.baseline_mode or 'eager'}{', TF32' * verdict.tf32})"
-        )
+        mode = (verdict.baseline_mode or "eager") + " with TF32" * verdict.tf32
+        against = f"{format_time(verdict.baseline.call_us)} ({mode})"
         notes.append(f"{times(verdict.speedup)}: {format_time(verdict.kernel.call_us)} against {against}")
     if verdict and verdict.library_share:
         notes.append(f"{percent(verdict.library_share)} in PyTorch's operators")
