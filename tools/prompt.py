@@ -12,6 +12,7 @@ from agent_env.records import Device, EpisodeRules, Limits, Machine, Task
 from agent_env.sandbox.contract import rules as judging
 from agent_env.sandbox.contract.control import control_code
 from agent_env.sandbox.contract.tf32 import uses_tf32
+from agent_env.tools.writes.analysis import written_inputs
 
 
 @cache
@@ -42,6 +43,7 @@ def prompt_messages(
         "rules": rules,
         "limits": limits,
         "tf32": uses_tf32(task.source, rules.tf32),
+        "written_inputs": written_inputs(task.source),
         "example": control_code(device),
     }
     system = _templates().get_template("system.md.j2").render(variables, judging=judging).strip()
