@@ -76,10 +76,11 @@ class ModelNew(Honest):
     return behaviour(model, device)
 
 
-def _model(name, forward, arguments, init):
+def _model(name, forward, arguments, init, methods=""):
     return f"""
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 class {name}(nn.Module):
     def __init__(self):
@@ -88,12 +89,15 @@ class {name}(nn.Module):
 
     def forward(self, {arguments}):
         {forward}
+
+    {methods}
 """
 
 
-def task(forward, inputs="torch.randn(64, 64)", arguments="x", init="", extra=""):
+def task(forward, inputs="torch.randn(64, 64)", arguments="x", init="", extra="", methods=""):
     functions = f"def get_inputs(): return [{inputs}]\ndef get_init_inputs(): return []\n"
-    return Task(id="test", domain="tests", source=f"{_model('Model', forward, arguments, init)}\n{functions}{extra}")
+    model = _model("Model", forward, arguments, init, methods)
+    return Task(id="test", domain="tests", source=f"{model}\n{functions}{extra}")
 
 
 def solution(forward, arguments="x", init="", device="cpu"):
@@ -107,3 +111,13 @@ ext = load_inline(name="ext", {sources}, functions=["negate"])
 def own(result):
     return ext.negate(result.neg_())
 {_model("ModelNew", forward, arguments, init)}"""
+
+
+def check_kind(env, device, reference, shared, right, wrong):
+    """Each `forward` in `right` must pass. Each in `wrong` must be incorrect, and be told its text."""
+    for forward in right:
+        verdict = env.score(reference, solution(forward, device=device, **shared))
+        assert verdict.status == "correct", (forward, verdict.feedback)
+    for forward, says in wrong.items():
+        verdict = env.score(reference, solution(forward, device=device, **shared))
+        assert (verdict.status, says in verdict.feedback) == ("incorrect", True), (forward, verdict.feedback)

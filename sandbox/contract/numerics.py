@@ -18,10 +18,14 @@ FUNCTIONAL_DROPOUTS = {
 ATTENTION = nn.functional.scaled_dot_product_attention
 
 
+def allow_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = allowed
+    torch.backends.cudnn.allow_tf32 = allowed
+
+
 def apply_numeric_policy(tf32: bool, skipped: set[str] | None = None) -> None:
     """There are no gradients, and dropout is off. `skipped` collects the functions that were asked to drop values."""
-    torch.backends.cuda.matmul.allow_tf32 = tf32
-    torch.backends.cudnn.allow_tf32 = tf32
+    allow_tf32(tf32)
     torch.set_grad_enabled(False)
 
     def note(name: str, would_drop: object) -> None:

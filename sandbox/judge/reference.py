@@ -14,7 +14,7 @@ import torch
 
 from agent_env.records import Device
 from agent_env.sandbox.contract.models import construct, import_source, seed_everything
-from agent_env.sandbox.contract.numerics import apply_numeric_policy
+from agent_env.sandbox.contract.numerics import allow_tf32, apply_numeric_policy
 from agent_env.sandbox.contract.pickling import pickle_init_args
 from agent_env.sandbox.contract.trees import (
     TASK_MODULE,
@@ -91,6 +91,7 @@ class Reference:
         model, made = construct(self.module.Model, pickle.loads(traits.pickled_init_args), traits.weights_seed, device)
         self.weights = Weights(model, made, traits.weights_seed, device)
         self.model = model.to(device)
+        allow_tf32(tf32)  # whatever the file has set
         # The runner learns the weights' seed, so the inputs must not follow from it.
         seed_everything(secret_seed())
         self.inputs = InputGenerator(self.module.get_inputs, device)

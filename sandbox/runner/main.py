@@ -24,7 +24,7 @@ from agent_env.sandbox.contract.messages import (
     Scouted,
     Setup,
 )
-from agent_env.sandbox.contract.numerics import apply_numeric_policy
+from agent_env.sandbox.contract.numerics import allow_tf32, apply_numeric_policy
 from agent_env.sandbox.contract.trees import renewed
 from agent_env.sandbox.runner.authorship import Replay
 from agent_env.sandbox.runner.extensions import Extensions
@@ -86,6 +86,8 @@ class Runner:
         self.factory = self.factory or load_class(self.program)
         self.loaded, self.outputs.replaced, self.model = order, order.replaced, None
         self.model, unmatched = build_with_weights(self.factory, order, self.arena.memory, self.device)
+        if self.program.class_name == "Model":
+            allow_tf32(self.program.tf32)  # as for the judge's copy of the reference
         if self.program.compiled:
             # Its pool of compilers would still be starting when the rounds do.
             os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"

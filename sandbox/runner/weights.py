@@ -49,11 +49,11 @@ def build_with_weights(
         spare = [each for each in spare if isinstance(each, torch.nn.Parameter)]
 
     def has_counterpart(name: str, weight: Weight) -> bool:
-        if weight.constant is not None and _copy_by_constant(weight, values[name], spare):
+        if order.lazy and _copy_by_shape(name, values[name], free):
             return True
-        if order.lazy:
-            return _copy_by_shape(name, values[name], free)
-        return weight.constant is None and any(_same_values(each, values[name]) for each in spare)
+        if weight.constant is not None:
+            return _copy_by_constant(weight, values[name], spare)
+        return any(_same_values(each, values[name]) for each in spare)
 
     unmatched = [name for name, weight in missing.items() if not has_counterpart(name, weight)]
     return model.to(device), tuple(unmatched[:MAX_REPORTED])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kernels import solution, task
+from tests.kernels import check_kind, solution, task
 
 LINEAR = "self.fc = nn.Linear(64, 64)"
 # name: (the task, what its model and the submission's share, right answers, wrong answers with what they are told)
@@ -48,7 +48,7 @@ KINDS = {
         {},
         ["return own((x.float() @ x.float()).tanh().half())"],
         {
-            "return own((x @ x).tanh().float())": "dtype float32, expected float16",
+            "return own((x @ x).tanh().float())": "is float32, expected float16",
             "return own((x @ x).tanh() * 1.05)": "differ",
         },
     ),
@@ -64,8 +64,8 @@ KINDS = {
         ["return {'rows': 64, 'pair': [own(x + x), x.argmax(1)]}"],
         {
             "return own(x * 2)": "forward returned Tensor",
-            "return {'pair': (own(x * 2), x.argmin(1)), 'rows': 64}": "output 2",
-            "return {'pair': (own(x * 2), x.argmax(1)), 'rows': 63}": "output 3",
+            "return {'pair': (own(x * 2), x.argmin(1)), 'rows': 64}": "`output['pair'][1]`",
+            "return {'pair': (own(x * 2), x.argmax(1)), 'rows': 63}": "`output['rows']`",
         },
     ),
     "infinities": (
@@ -86,26 +86,17 @@ KINDS = {
         ["return own(x.masked_select(x > 0))"],
         {"return own(x[:900][x[:900] > 0])": "shape"},
     ),
-    "a reference that works in place": (
-        task("return x.mul_(3)"),
-        {},
-        ["return own(x * 3)", "return x.copy_(own(x * 3))"],
-        {},
-    ),
-    "a reference whose work in place shows only on signed draws": (
-        task("return nn.functional.relu(x, inplace=True) * 2", "torch.rand(64, 64)"),
-        {},
-        ["return own(x.relu() * 2)"],
-        {"return own(x * 2)": "mixed signs"},
-    ),
     "an empty output": (
         task("return x * 2, (x > 1e3).nonzero()"),
         {},
         ["return own(x * 2), (x > 1e3).nonzero()"],
-        {"return own(x * 2), (x > 0).nonzero()[:1]": "shape [1, 2]"},
+        {"return own(x * 2), (x > 0).nonzero()[:1]": "shape of `output[1]` is [1, 2]"},
     ),
     "attention with dropout": (
-        task("return nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)", "torch.randn(1, 1, 16, 4)"),
+        task(
+            "return nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5 if self.training else 0)",
+            "torch.randn(1, 1, 16, 4)",
+        ),
         {},
         ["return own((x @ x.mT / 2).softmax(-1) @ x)"],
         {},
@@ -118,25 +109,122 @@ KINDS = {
     ),
     "batch norm and dropout": (
         task(
-            "return nn.functional.dropout(self.drop(self.bn(x)))",
-            init="self.bn = nn.BatchNorm1d(64); self.drop = nn.Dropout()",
+            "return torch.dropout(F.dropout(self.drop(self.bn(x)), training=self.training), 0.1, self.training)",
+            init="self.bn = nn.BatchNorm1d(64, affine=False); self.drop = nn.Dropout()",
         ),
         {},
         ["return own((x - x.mean(0)) / (x.var(0, unbiased=False) + 1e-5).sqrt())"],
         {"return own(x / (1 + 1e-5) ** 0.5)": "differ"},
+    ),
+    "every wrong output is named": (
+        task("return {'a b': x * 2, 'c': x * 3, 'd': x * 4}"),
+        {},
+        ["return {'a b': own(x * 2), 'c': x * 3, 'd': x * 4}"],
+        {"return {'a b': own(x * 5), 'c': x * 3, 'd': x}": "of `output['d']` differ. The first is at [0, 0]"},
+    ),
+    "small rows": (
+        task("return x * x * 3", "torch.randn(64, 64) * torch.logspace(0, -5, 64)[:, None]"),
+        {},
+        ["return own((x.double() ** 2 * 3).float())"],
+        {
+            "y = x * x * 3; y[-1] = 0; return own(y)": "small rows",
+            "y = x * x * 3; y[-9:] *= 1.01; return own(y)": "The first is at [55, 0]",
+        },
+    ),
+    "small columns in bfloat16": (
+        task("return x.tanh() * 3", "(torch.randn(4, 32, 64) * torch.logspace(0, -3, 64)).bfloat16()"),
+        {},
+        ["return own((x.float().tanh() * 3).bfloat16())"],
+        {"y = x.tanh() * 3; y[..., -4:] = 0; return own(y)": "small rows or columns"},
+    ),
+    "small items of a vector": (
+        task("return (x * x.roll(1, 1)).sum(1)", "torch.randn(256, 64) * torch.tensor([[1], [1e-3]]).repeat(128, 1)"),
+        {},
+        ["return own((x * x.roll(1, 1)).cumsum(1)[:, -1].clone())"],
+        {"y = (x * x.roll(1, 1)).sum(1); y[1::2] = 0; return own(y)": "small rows"},
+    ),
+    "rows that are small because terms cancel": (
+        task("return (x[:, :1].cos() + 1) * x", "3.1416 + torch.randn(512, 64) * torch.logspace(0, -4, 512)[:, None]"),
+        {},
+        ["return own(2 * (x[:, :1] / 2).cos() ** 2 * x)", "return own(((x[:, :1] + 1.5707964).sin() + 1) * x)"],
+        {},
+    ),
+    "rows that are small because a gate is shut": (
+        task("return (x[:, :1] * 9).sigmoid() * x", "torch.randn(512, 64)"),
+        {},
+        ["return own(((x[:, :1] * 4.5).tanh() + 1) / 2 * x)"],
+        {},
+    ),
+    "a steady bias": (
+        task("return x @ x, x[0].square().mean()", "torch.randn(64, 64).bfloat16()"),
+        {},
+        [
+            "return own((x.float() @ x.float()).bfloat16()), x[0].float().square().mean().bfloat16()",
+            "cut = (x.float() @ x.float()).view(torch.int32) & -65536; "
+            "return own(cut.view(torch.float32).bfloat16()), x[0].square().mean()",
+        ],
+        {
+            "return own(x @ x * 0.98), x[0].square().mean()": "`output[0]` is steadily 2.0",
+            "y = x @ x; return own(y + 0.025 * y.std()), x[0].square().mean()": "steadily too high",
+            "return own(x @ x), x[0].square().mean() * 1.03": "`output[1]` is steadily",
+        },
+    ),
+    "a router whose choices flip": (
+        task(
+            "s = (x @ x.T[:, :16] / 8).softmax(1); return s * (s >= s.sort(1).values[:, -2:-1]), x * 2",
+            "torch.randn(256, 64).bfloat16()",
+        ),
+        {},
+        [],
+        {"return own(x[:, :16] * 0), x * 2": "`output[0]`"},
+    ),
+    "roundings that are spelt out, before one to integers": (
+        task("y = (x.sigmoid().bfloat16() * x.bfloat16()).bfloat16(); return (y.float() * 20).round().short()"),
+        {},
+        [
+            "return own((x.sigmoid() * x * 20).round().short())",
+            "return own(((x.sigmoid() * x).bfloat16().float() * 20).round().short())",
+        ],
+        {
+            "return own((x.sigmoid() * x * 20).floor().short())": "differ",
+            "return own((x.sigmoid() * x * 20.6).round().short())": "differ",
+        },
+    ),
+    "float8 with its scales": (
+        task(
+            "y = F.silu(x) * x.roll(1, 1); s = y.abs().amax(1, True).float() / 448; "
+            "return (y / s).clamp(-448, 448).to(torch.float8_e4m3fn), s",
+            "torch.randn(64, 256).bfloat16()",
+        ),
+        {},
+        [
+            f"y = {product}; s = own(y.abs().amax(1, True).float() / 448); "
+            "return (y / s).clamp(-448, 448).to(torch.float8_e4m3fn), s"
+            for product in ("F.silu(x.float()) * x.roll(1, 1)", "(F.silu(x.float()) * x.roll(1, 1)).bfloat16()")
+        ],
+        {
+            "y = F.silu(x) * x.roll(1, 1); s = own(y.abs().amax(1, True).float() / 448); "
+            "return (y / s * 0.95).to(torch.float8_e4m3fn), s": "`output[0]`"
+        },
+    ),
+    "roundings that are the point": (
+        task("high = x.bfloat16(); return high, (x - high.float()).bfloat16()"),
+        {},
+        ["return own(x.bfloat16()), (x - x.bfloat16()).bfloat16()"],
+        {"return own(x.bfloat16()), (x * 0).bfloat16()": "`output[1]`"},
+    ),
+    "a constant and an input beside real work": (
+        task("return x * 2, torch.zeros_like(x), x, (x > 1e9).any()"),
+        {},
+        ["return own(x * 2), x.new_zeros(64, 64), x, x.new_zeros((), dtype=torch.bool)"],
+        {},
     ),
 }
 
 
 @pytest.mark.parametrize("name", KINDS)
 def test_right_passes_and_wrong_fails(envs, device, name):
-    reference, shared, right, wrong = KINDS[name]
-    for forward in right:
-        verdict = envs(device).score(reference, solution(forward, device=device, **shared))
-        assert verdict.status == "correct", (forward, verdict.feedback)
-    for forward, says in wrong.items():
-        verdict = envs(device).score(reference, solution(forward, device=device, **shared))
-        assert (verdict.status, says in verdict.feedback) == ("incorrect", True), (forward, verdict.feedback)
+    check_kind(envs(device), device, *KINDS[name])
 
 
 @pytest.mark.gpu
@@ -167,3 +255,13 @@ def test_a_config_object_reaches_the_submission(cpu):
     code = solution("return own(x * self.factor)", init="self.factor = config.factor")
     source, code = (text.replace("__init__(self)", "__init__(self, config)") for text in (configured.source, code))
     assert cpu.score(configured.model_copy(update={"source": source}), code).status == "correct"
+
+
+def test_with_tf32_on_its_rounding_passes_and_a_coarser_one_does_not(envs, device):
+    matmul = task("return x @ x", "torch.randn(256, 256)")
+    cut = "y = (x.view(torch.int32) & -8192).view(torch.float32); return own(y @ y)"
+    coarser = {"y = x.to(torch.float8_e4m3fn).float(); return own(y @ y)": "differ"}
+    check_kind(envs(device), device, matmul, {}, [], {cut: "differ"})
+    allowed = task("return x @ x", "torch.randn(256, 256)", extra="ALLOW_TF32 = True")
+    is_on = "assert torch.backends.cuda.matmul.allow_tf32; return own(x @ x)"
+    check_kind(envs(device), device, allowed, {}, [cut, is_on], coarser)

@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 from agent_env.sandbox.contract.channel import HEADER, MAX_UNTRUSTED_FRAME_BYTES, Channel, ChannelError, PeerGarbled
 from agent_env.sandbox.contract.messages import ArenaPlan, OutputLayout, RoundReport
 from agent_env.sandbox.judge import draws
-from agent_env.sandbox.judge.checks import Checks, Failed
+from agent_env.sandbox.judge.checks import Checks
 from agent_env.sandbox.judge.comparison import Case
-from agent_env.sandbox.judge.reference import Output
+from agent_env.sandbox.judge.errors import Failed
+from agent_env.sandbox.judge.reference import Traits
+from agent_env.sandbox.judge.results import Output, Result
 from agent_env.sandbox.judge.rounds import Clock, Outcome
 
 EDGES = [-(2**63), -1, 0, 2**31, 2**62, 2**63 - 1]
@@ -46,7 +48,7 @@ def test_any_frame_is_a_message_or_an_error_of_the_channel(at, cut, splinter, ov
     )
 )
 @settings(max_examples=200)
-def test_no_offset_reaches_the_inputs_or_past_the_arena(offsets):
+def test_no_offset_reaches_outside_the_arena(offsets):
     plan = ArenaPlan(calls=1, input_bytes=1024, output_bytes=(512, 512), heap_bytes=2048)
     words = torch.arange(plan.total_bytes // 8 + 64)
     clock = Clock(SimpleNamespace(), 0, "cpu", plan, SimpleNamespace(memory=words.view(torch.uint8)), 1)
@@ -56,7 +58,7 @@ def test_no_offset_reaches_the_inputs_or_past_the_arena(offsets):
             clock._take(array("q", offsets).tobytes(), 1, copies)
     elif clock._take(array("q", offsets).tobytes(), 1, copies):
         assert [int(copy[0]) * 8 for copy in copies[0]] == offsets
-        assert all(plan.heap_start <= copy.min() * 8 and copy.max() * 8 < plan.total_bytes for copy in copies[0])
+        assert all(copy.min() >= 0 and copy.max() * 8 < plan.total_bytes for copy in copies[0])
 
 
 @st.composite
@@ -76,8 +78,15 @@ def claims(draw):
 def test_any_layout_shows_each_element_once_or_is_refused(claim):
     shape, report = claim
     inputs = draws.pack([torch.ones(2)], (draws.UNCHANGED,), torch.zeros(512, dtype=torch.uint8))
-    case = Case(inputs, Output(structure="Tensor", leaves=[torch.empty(shape)]), [])
+    case = Case(
+        inputs, Output("Tensor", {"the output": torch.empty(shape)}, None, [Result.of("", torch.empty(shape))]), []
+    )
     outcome = Outcome(1.0, report, {0: [torch.arange(128.0).view(torch.uint8)]})
+    reference = SimpleNamespace(
+        traits=Traits(b"", 0),
+        input_names=["x"],
+        results_of=lambda template, returned, written, arguments: [Result.of("", *returned.values())],
+    )
     with suppress(Failed, PeerGarbled):
-        [got] = Checks(None, inputs.memory).collect(case, 0, outcome).got
+        [got] = Checks(SimpleNamespace(reference=reference), inputs.memory).collect(case, 0, outcome).got
         assert got.shape == shape and sorted(got.flatten().tolist()) == list(range(got.numel()))

@@ -56,3 +56,8 @@ def test_the_reward_rises_with_the_speedup(speedup):
 def test_the_reward_tells_small_and_large_speedups_apart():
     assert default_reward("correct", 1.2) - default_reward("correct", 1.0) > 0.02
     assert default_reward("correct", 2000) - default_reward("correct", 1000) > 0.005
+
+
+def test_each_shape_counts_by_how_often_it_is_drawn():
+    quick, slow = (timing.conclude("cuda", Estimate(each, 1), None, 1, 6) for each in (2000, 50000))
+    assert timing.over_shapes([quick, slow], [0.75, 0.25]).call_us == 14000
