@@ -99,7 +99,8 @@ KINDS = {
         task("return a * b + c", "torch.randn(64).expand(9, 64), (y := torch.randn(67)[3:]), y", "a, b, c"),
         {"arguments": "a, b, c"},
         [
-            "assert (a.stride(), b.storage_offset(), b.data_ptr() % 16) == ((0, 1), 3, 12) and b is c; return own(a * b + c)"
+            "assert (a.stride(), b.storage_offset(), b.data_ptr() % 16) == ((0, 1), 3, 12) and b is c; "
+            "return own(a * b + c)"
         ],
         {},
     ),

@@ -6,7 +6,8 @@ from tests.kernels import check_kind, solution, task
 
 TWO_NORMS = task(
     "return self.second(self.first(x).tanh()) * self.gamma",
-    init="self.first, self.second = nn.LayerNorm(64), nn.LayerNorm(64); self.gamma = nn.Parameter(torch.full((64,), 0.1))",
+    init="self.first, self.second = nn.LayerNorm(64), nn.LayerNorm(64); "
+    "self.gamma = nn.Parameter(torch.full((64,), 0.1))",
 )
 USES = "w, b, v, c, g = {}; return own(F.layer_norm(F.layer_norm(x, [64], w, b).tanh(), [64], v, c) * g)"
 CONSTANTS = "torch.ones(64), torch.zeros(64), torch.ones(64), torch.zeros(64), torch.full((64,), 0.1)"
