@@ -7,17 +7,17 @@ import sys
 import pytest
 
 import agent_env
-from agent_env import Limits, Verdict, list_tasks
+from agent_env import Limits, Task, Verdict, list_tasks
 from tests.kernels import ROOT
 from tests.rigs.scripted_model import ScriptedModel, by_turn
 from tests.rollouts.replies import DONE
 from tests.transcripts.samples import submitting, write_rows
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def example(page, language="python"):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+def example(page, language="python", number=0):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[number]
 
 
 def test_the_readmes_example_runs(cpu):
@@ -56,6 +56,11 @@ def test_the_example_task_and_its_card_are_fit(cpu, tmp_path):
     (tmp_path / "row_mean.toml").write_text(example("docs/tasks.md", "toml"))
     assert "row_mean@50000x1000" in [task.id for task in list_tasks(tmp_path, sizes="all")]
     assert cpu.validate(f"{tmp_path}/row_mean.py@small").status == "correct"
+
+
+def test_the_example_of_a_normal_form_is_fit(cpu):
+    verdict = cpu.validate(Task(id="top", domain="docs", source=example("docs/tasks.md", number=1)))
+    assert verdict.status == "correct", verdict.feedback
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
