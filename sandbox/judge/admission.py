@@ -133,7 +133,7 @@ class _Admission:
         self.output_sizes.add(tuple(round_up(leaf.nbytes) for leaf in answer.returned.values()))
         self.written_sizes.add(draws.packed_bytes(draw.arguments, self.reference.traits.written))
         if draw.variant == self.plain:
-            soundness.refuse_nan(draw, answer)
+            soundness.refuse_nan(self.reference, draw, answer)
         return answer
 
     def _measure_draws(self) -> float:
@@ -335,7 +335,7 @@ def _starts_of(draw: Draw) -> list[torch.Tensor]:
 
 
 def _smallest(answer: Output) -> int:
-    return min(changed_count(result.values, result.before) for result in answer.results)
+    return min(changed_count(each.values, each.before) or each.values.numel() for each in answer.results)
 
 
 def _capacity(sizes: set[int]) -> int:

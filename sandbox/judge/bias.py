@@ -24,7 +24,7 @@ def lean_of(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> 
     got, expected = got.double(), expected.double()
     size = expected.abs().add_(tolerance.scale)
     errors = (got - expected).div_(size)
-    counted = errors.abs() <= tolerance.relative
+    counted = (errors.abs() <= tolerance.relative) & (expected.abs() < tolerance.sentinel)
     errors, values = errors.where(counted, 0.0), (expected / size).where(counted, 0.0)
     sums = torch.stack([errors @ values, values @ values, errors.sum()]).tolist()
     return Lean(*(each / max(1, len(errors)) for each in sums))

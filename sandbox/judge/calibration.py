@@ -6,11 +6,17 @@ from dataclasses import replace
 import torch
 
 from agent_env.sandbox.contract.arena import dtype_name
-from agent_env.sandbox.contract.rules import BIAS_FLOOR, TF32_TOLERANCE_FLOOR, TOLERANCE_CEILING, TOLERANCE_FLOOR
+from agent_env.sandbox.contract.rules import (
+    BIAS_FLOOR,
+    SMALL_ROW_FACTOR,
+    TF32_TOLERANCE_FLOOR,
+    TOLERANCE_CEILING,
+    TOLERANCE_FLOOR,
+)
 from agent_env.sandbox.judge.bias import lean_of
 from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.results import Result
-from agent_env.sandbox.judge.tensors import sample_positions, scale_of
+from agent_env.sandbox.judge.tensors import SENTINEL, sample_positions, scale_of, sentinel_in
 from agent_env.sandbox.judge.tolerance import EXACT, NEAR_TIE_SHARE, Tolerance, excess, within_a_step
 
 # The submission's error and the reference's add up, and another order of addition can be a few times worse.
@@ -22,6 +28,8 @@ MEDIAN_MARGIN = 32.0
 # A submission's roundings may move more elements across a threshold than the reference's do, but not most of them.
 FLIP_MARGIN, MAX_EXTRA_FLIPS = 3.0, 0.2
 MAX_FLOAT_FLIPS, MAX_DISCRETE_FLIPS = 0.1, 0.25
+# What is stored is rounded at its own size, however small the update was.
+UPDATE_ULPS = 16
 MIN_STEPPED_FLIPS, MIN_ONE_STEP_SHARE = 0.002, 2 / 3
 
 
@@ -43,12 +51,20 @@ class Calibration:
         if tf32 and self.dtype == torch.float32:
             # Tensor cores may cut off their operands' last bits, and that always leans one way.
             self.floor = self.bias_floor = TF32_TOLERANCE_FLOOR
+        self.sentinel = SENTINEL
+        if self.floor is not None:
+            picked = sample_positions(first.values, first.before)
+            self.sentinel = sentinel_in(values := first.values.take(picked))
+            if first.before is not None and (scale := scale_of(values)):
+                # An optimiser's step is far smaller than the parameter, and is what must be right.
+                share = SMALL_ROW_FACTOR * scale_of(values - first.before.take(picked)) / scale
+                self.floor = min(self.floor, max(self.floor * share, UPDATE_ULPS * torch.finfo(self.dtype).eps))
         self.scales: list[float] = []
         self.own: list[torch.Tensor] = []
         self.exact: list[torch.Tensor] = []
 
     def add(self, result: Result, exact: torch.Tensor | None) -> None:
-        self.scales.append(scale_of(result.values, result.before))
+        self.scales.append(scale_of(result.values, result.before, self.sentinel))
         if exact is not None and exact.shape == result.values.shape:
             picked = sample_positions(result.values, result.before)
             self.own.append(result.values.take(picked))
@@ -57,7 +73,8 @@ class Calibration:
     def least(self) -> Tolerance:
         if self.floor is None:
             return EXACT
-        return Tolerance(self.floor, math.hypot(*self.scales) / math.sqrt(len(self.scales)), self.bias_floor)
+        scale = math.hypot(*self.scales) / math.sqrt(len(self.scales))
+        return Tolerance(self.floor, scale, self.bias_floor, sentinel=self.sentinel)
 
     def tolerance(self) -> Tolerance:
         """Raises `Unstable` if rounding decides too much of the output."""
@@ -68,6 +85,8 @@ class Calibration:
 
     def _continuous(self, own: torch.Tensor, exact: torch.Tensor, least: Tolerance) -> Tolerance:
         errors = ((own - exact).abs() / (least.scale + own.abs())).nan_to_num(0.0, 0.0, 0.0)
+        if least.scale < least.sentinel:
+            errors[own.abs() >= least.sentinel] = 0  # the least float, say, is another in float64
         relative = ERROR_MARGIN * errors.quantile(ERROR_QUANTILE, interpolation="higher").item()
         if relative > TOLERANCE_CEILING:
             # Near-ties may have set that, and they are dealt with one by one.

@@ -47,7 +47,7 @@ class Checks:
         self.checked, self.worst, self.looks = 0, 0.0, 0
         self.set_aside: list[str] = []
         self.unmatched_weights: list[str] = []
-        self._leans: dict[tuple[bool, str], list[tuple[Lean, float]]] = defaultdict(list)
+        self._leans: dict[tuple[str, bool, bool], list[tuple[Lean, float]]] = defaultdict(list)
 
     @property
     def accuracy(self) -> Accuracy:
@@ -101,7 +101,7 @@ class Checks:
     def conclude(self) -> None:
         """What only shows over all calls."""
         self._limit_set_aside(SET_ASIDE_SHARE)
-        biased = {name: found for (_, name), calls in self._leans.items() if (found := describe_bias(name, calls))}
+        biased = {name: found for (name, _, _), calls in self._leans.items() if (found := describe_bias(name, calls))}
         if biased:
             raise Failed("incorrect", self._with_weights(_listed(list(biased.values()))))
 
@@ -123,22 +123,24 @@ class Checks:
         return [result.values for result in results]
 
     def _small_rows(self, answer: Answer) -> list[str]:
-        answer_s = self.supply.profile.answer_s
-        if self.looks >= SURE_LOOKS and secret.random() > LOOK_SHARE * min(1.0, LOOK_S / answer_s):
+        profile = self.supply.profile
+        if self.looks >= SURE_LOOKS and secret.random() > LOOK_SHARE * min(1.0, LOOK_S / profile.answer_s):
             return []
         floats = [number for number, tolerance in enumerate(answer.case.tolerances) if tolerance.relative]
         suspects = [rows for number in floats if (rows := SmallRows(answer.case, number, answer.got[number]))]
         self.looks += bool(suspects)
-        return [found for rows in suspects if (found := rows.difference(self.reference, answer_s))]
+        return [found for rows in suspects if (found := rows.difference(self.reference, profile.continuous))]
 
     def _note_leans(self, answer: Answer) -> None:
         """Apart for the task's own draws, on which the reference is often far steadier than on the others."""
-        case = answer.case
+        case, is_plain = answer.case, answer.case.draw.variant == self.supply.plain
         for got, result, tolerance in zip(answer.got, case.expected.results, case.tolerances, strict=True):
-            if tolerance.bias < tolerance.relative:
-                picked = sample_positions(result.values, result.before)
+            # Of a written input both the part that changes and the whole, since either may be far the smaller.
+            befores = [None] if result.before is None else [None, result.before]
+            for before in befores if tolerance.bias < tolerance.relative else ():
+                picked = sample_positions(result.values, before)
                 lean = lean_of(got.take(picked), result.values.take(picked), tolerance)
-                self._leans[case.draw.variant == self.supply.plain, result.name].append((lean, tolerance.bias))
+                self._leans[result.name, is_plain, before is None].append((lean, tolerance.bias))
 
     def _limit_set_aside(self, share: float) -> None:
         if len(self.set_aside) > max(MIN_SET_ASIDE_CAP, share * self.checked):

@@ -56,10 +56,15 @@ def _scatter_backwards(func: Any, given: Arguments) -> Any:
 
 def _put_backwards(func: Any, given: Arguments) -> Any:
     target, indices, values = given["self"], given["indices"], given["values"]
-    indices = torch.broadcast_tensors(*indices)
-    dims = list(range(indices[0].dim()))
-    values = values.expand(*indices[0].shape, *target.shape[len(indices) :])
-    return func(target, [index.flip(dims) for index in indices], values.flip(dims))
+    indexed = [dim for dim, index in enumerate(indices) if index is not None]
+    spread = dict(zip(indexed, torch.broadcast_tensors(*(indices[dim] for dim in indexed)), strict=True))
+    # The indices' dimensions stand in their place if they are neighbours, and otherwise first.
+    first = indexed[0] if indexed[-1] - indexed[0] < len(indexed) else 0
+    shape, block = [size for dim, size in enumerate(target.shape) if dim not in spread], spread[indexed[0]].shape
+    shape[first:first] = block
+    dims = list(range(len(block)))
+    values = values.reshape(values.shape[-len(shape) :]).expand(shape).flip([first + dim for dim in dims])
+    return func(target, [spread[dim].flip(dims) if dim in spread else None for dim in range(len(indices))], values)
 
 
 def _without_self(given: Arguments) -> Arguments:
@@ -83,7 +88,7 @@ def _open_choice(func: Any, given: Arguments) -> tuple[str, Callable[[Any, Argum
     if name == "index_copy" or (name == "scatter" and "src" in given and "reduce" not in given):
         return twice, _scatter_backwards
     if name == "index_put" and not given["accumulate"] and given["values"].numel() > 1:
-        whole_numbers = all(each is not None and each.dtype in (torch.int32, torch.int64) for each in given["indices"])
+        whole_numbers = all(each is None or each.dtype in (torch.int32, torch.int64) for each in given["indices"])
         return (twice, _put_backwards) if whole_numbers else None
     return None
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import torch
 
 from agent_env.sandbox.judge.choices import OtherChoices
 from agent_env.sandbox.judge.draws import Draw, nudged
+from agent_env.sandbox.judge.modes import Noisy
 from agent_env.sandbox.judge.reference import Reference
 from agent_env.sandbox.judge.results import Output, Result
 from agent_env.sandbox.judge.tensors import CHUNK, changed_count, chunks, index_of, scale_of, widened
@@ -21,6 +23,9 @@ from agent_env.sandbox.judge.tolerance import (
 )
 
 MAX_NUDGES = 32
+# Rounding also happens where no input can be moved, as in angles from positions. Noise on every operand shows that, but
+# may upset exact steps too, so it is only for a few elements that are nearly right.
+MAX_NOISY_RUNS, NOISY_ULPS, NEARLY_RIGHT = 8, 2, 8.0
 # Near-ties are rare by nature, so past this many wrong elements there is nothing to explain.
 MAX_EXPLAINED = 1 << 20
 # In a small output one tie is a large share. So many may each be what the reference also says, at no cost.
@@ -52,7 +57,7 @@ def make_case(reference: Reference, draw: Draw, pooled: list[Tolerance]) -> Case
 
 
 def _scale(tolerance: Tolerance, result: Result) -> float:
-    return scale_of(result.values, result.before) if tolerance.relative else 0.0
+    return scale_of(result.values, result.before, tolerance.sentinel) if tolerance.relative else 0.0
 
 
 def compare(case: Case, got: list[torch.Tensor], reference: Reference, continuous: set[int]) -> Comparison:
@@ -63,7 +68,7 @@ def compare(case: Case, got: list[torch.Tensor], reference: Reference, continuou
             for suspect in suspects:
                 suspect.accept(exact.results[suspect.number].values)
         del exact
-    others = _other_answers(case, reference, continuous)
+    others = _other_answers(case, reference, continuous, all(each.is_nearly_right for each in suspects))
     while any(each.may_be_a_near_tie and not each.explained for each in suspects) and (other := next(others, None)):
         for suspect in suspects:
             suspect.widen(other.results[suspect.number].values)
@@ -101,13 +106,19 @@ def _suspects(case: Case, got: list[torch.Tensor]) -> tuple[list["_Suspect"], fl
     return suspects, worst
 
 
-def _other_answers(case: Case, reference: Reference, continuous: set[int]) -> Iterator[Output]:
+def _other_answers(case: Case, reference: Reference, continuous: set[int], with_noise: bool) -> Iterator[Output]:
     """What the reference would as rightly have said, had its rounding or its ties gone another way."""
-    has_choices = reference.traits.has_choices
-    for _ in range(MAX_NUDGES if continuous or has_choices else 0):
-        arguments = nudged(case.draw.arguments, continuous, reference.tf32)
-        other = reference.answer(arguments, OtherChoices() if has_choices else None)
-        if other.structure == case.expected.structure:
+    has_choices, arguments = reference.traits.has_choices, case.draw.arguments
+    nudges = MAX_NUDGES if continuous or has_choices else 0
+    for run in range(nudges + MAX_NOISY_RUNS * with_noise):
+        other = None
+        with suppress(Exception):  # it may refuse what we have made of its inputs, and then explains nothing
+            if run < nudges:
+                moved = nudged(arguments, continuous, reference.tf32)
+                other = reference.answer(moved, OtherChoices() if has_choices else None)
+            else:
+                other = reference.answer(arguments, Noisy(NOISY_ULPS * torch.finfo(torch.float32).eps))
+        if other and other.structure == case.expected.structure:
             yield other
 
 
@@ -162,6 +173,10 @@ class _Suspect:
     @property
     def is_wide(self) -> bool:
         return self.differing > _most_near_ties(self.result, self.tolerance)
+
+    @property
+    def is_nearly_right(self) -> bool:
+        return self.worst <= NEARLY_RIGHT and not self.is_wide
 
     @property
     def is_no_evidence(self) -> bool:

@@ -153,7 +153,14 @@ def has_both_signs(tensor: torch.Tensor) -> bool:
 
 def jittered(values: torch.Tensor, share: float) -> torch.Tensor:
     """Each moved by up to this share of itself."""
-    return torch.empty_like(values).uniform_(-1, 1).mul_(share).mul_(values).add_(values)
+    return kept_in_range(torch.empty_like(values).uniform_(-1, 1).mul_(share).mul_(values).add_(values), values)
+
+
+def kept_in_range(moved: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """A probability stays one, a fraction stays below 1, and nothing changes its sign or stops being finite."""
+    size, was = moved.abs(), values.abs()
+    leaves = ((size >= 1) & (was <= 1)) | (moved.signbit() != values.signbit()) | ~size.isfinite()
+    return values.where(leaves, moved)
 
 
 def nudged(arguments: list[Any], continuous: set[int], tf32: bool) -> list[Any]:

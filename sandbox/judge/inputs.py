@@ -41,7 +41,7 @@ class InputGenerator:
         with ExitStack() as modes:
             if self._device != "cpu":
                 modes.enter_context(torch.device(self._device))
-            modes.enter_context(_Zeroing())
+            modes.enter_context(_Scrambling())
             arguments = list(self._get_inputs())
         plain: list[Any] = map_leaves(arguments, torch.Tensor, _plain)
         return plain
@@ -74,12 +74,19 @@ def _seeded(generator: Any, seed: int) -> Iterator[None]:
         put(state)
 
 
-class _Zeroing(TorchFunctionMode):
-    """An output buffer from `torch.empty` would hand the runner what the judge had there, which may be an answer."""
+class _Scrambling(TorchFunctionMode):
+    """Fills what comes from `torch.empty` with noise.
+
+    What the judge had there may be an answer, and zeros would pay a kernel that forgets to initialise its output.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        return result.detach().zero_() if func in UNINITIALISED else result
+        if func not in UNINITIALISED:
+            return result
+        if result.element_size() > 1 and (result.is_floating_point() or result.is_complex()):
+            return result.uniform_(-1, 1)
+        return result.copy_(torch.empty_like(result, dtype=torch.uint8).random_(0, 8))
 
 
 class _Repeating(OperatorMode):
@@ -91,7 +98,7 @@ class _Repeating(OperatorMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.Tag.nondeterministic_seeded not in func.tags:
             return func(*args, **(kwargs or {}))
-        self.met.add(source := _place_in_the_task())
+        self.met.add(source := place_in_the_task())
         if self.repeated is not None and source not in self.repeated:
             return func(*args, **(kwargs or {}))
         self.calls[source] += 1
@@ -105,7 +112,7 @@ class _Repeating(OperatorMode):
                 generator.set_state(state)
 
 
-def _place_in_the_task() -> Source:
+def place_in_the_task() -> Source:
     """The lines and columns of the calls that led here."""
     places, frame = [], sys._getframe()
     while frame.f_back:

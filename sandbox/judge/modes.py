@@ -1,33 +1,26 @@
-"""Other ways to run a reference, which show what a kernel could as rightly have said."""
+"""Runs a reference with noise on its operands, and keeps the indices that come of that from ending the judge."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from agent_env.sandbox.contract.operators import OperatorMode
 from agent_env.sandbox.contract.trees import map_leaves, tensors_in
-from agent_env.sandbox.judge.draws import jittered
+from agent_env.sandbox.judge.draws import jittered, kept_in_range
 
-WIDER = {
-    torch.float16: torch.float64,
-    torch.bfloat16: torch.float64,
-    torch.float32: torch.float64,
-    torch.complex64: torch.complex128,
-}
-NARROWING = {torch.Tensor.half, torch.Tensor.bfloat16, torch.Tensor.float}
-CASTS = NARROWING | {torch.Tensor.double, torch.Tensor.to, torch.Tensor.type, torch.Tensor.type_as}
 # They compute nothing, so the operator that reads their result is where noise belongs.
 MOVES = {"index", "index_select", "gather", "take", "embedding", "cat", "stack", "clone", "copy", "_to_copy"}
 MOVES |= {"_unsafe_view", "_local_scalar_dense", "index_put", "index_copy", "scatter"}
 # Kernels compute these from terms near 1, or with intrinsics whose error is absolute, even where the result is tiny.
 LOSE_SMALL_RESULTS = {"sigmoid", "tanh", "sin", "cos", "log", "log2", "log10", "log1p", "expm1", "erf", "erfc", "acos"}
 LOSE_SMALL_RESULTS |= {"softplus", "log_sigmoid_forward", "elu", "celu", "_log_softmax", "logaddexp"}
+# In a task of low precision, kernels get these from an approximate tanh.
+GATES = {"sigmoid", "gelu", "silu", "mish"}
 SCALED_BY_THEIR_INPUT = {"gelu", "silu", "mish"}
-ABSOLUTE_ERROR = 2e-6
+MAX_NOISY_RUN_S = 20.0
+ABSOLUTE_ERROR, GATE_ERROR_SHARE = 2e-6, 1 / 8
 INDEXED_ALONG_A_DIMENSION = {"gather", "index_select", "index_add", "index_copy", "index_fill", "index_reduce"}
 INDEXED_ALONG_A_DIMENSION |= {"scatter", "scatter_add", "scatter_reduce"}
 
@@ -35,32 +28,6 @@ INDEXED_ALONG_A_DIMENSION |= {"scatter", "scatter_add", "scatter_reduce"}
 def name_of(operator: Any) -> str:
     """The same for its form that works in place."""
     return str(operator.overloadpacket.__name__).removesuffix("_")
-
-
-@contextmanager
-def without_rounding() -> Iterator[None]:
-    """Casts to a narrower float give float64. Those to float8 or an integer stay, since they are the task."""
-    default = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        with _Widening():
-            yield
-    finally:
-        torch.set_default_dtype(default)
-
-
-class _Widening(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not torch.Tensor.view:
-            args = [_wider(each) for each in args]
-            kwargs = {name: _wider(each) for name, each in (kwargs or {}).items()}
-        result = (torch.Tensor.double if func in NARROWING else func)(*args, **(kwargs or {}))
-        # The reference may count on a cast to copy, and go on in place.
-        return result.clone() if func in CASTS and result is args[0] and result.is_floating_point() else result
-
-
-def _wider(argument: Any) -> Any:
-    return WIDER.get(argument, argument) if isinstance(argument, torch.dtype) else argument
 
 
 class CheckedIndices(OperatorMode):
@@ -92,9 +59,9 @@ def _index_ranges(name: str, args: Any) -> Iterator[tuple[torch.Tensor, int, int
 class Noisy(CheckedIndices):
     """Moves every operand by up to `share` of itself. How far a result then moves is the scale of what it came from."""
 
-    def __init__(self, share: float, deadline: float) -> None:
+    def __init__(self, share: float) -> None:
         super().__init__()
-        self.share, self.deadline = share, deadline
+        self.share, self.deadline = share, time.monotonic() + MAX_NOISY_RUN_S
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if time.monotonic() > self.deadline:
@@ -106,12 +73,14 @@ class Noisy(CheckedIndices):
         weight = args[0].abs() if name in SCALED_BY_THEIR_INPUT else 1.0
         result = super().__torch_dispatch__(func, types, moved, kwargs)
         if name in LOSE_SMALL_RESULTS or name in SCALED_BY_THEIR_INPUT:
-            first = tensors_in(result)[0]
-            first.add_(torch.empty_like(first).uniform_(-ABSOLUTE_ERROR, ABSOLUTE_ERROR).mul_(weight))
+            first, size = tensors_in(result)[0], max(ABSOLUTE_ERROR, GATE_ERROR_SHARE * self.share * (name in GATES))
+            if first.is_floating_point():
+                first.copy_(
+                    kept_in_range(torch.empty_like(first).uniform_(-size, size).mul_(weight).add_(first), first)
+                )
         return result
 
     def _move(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.dtype not in WIDER and tensor.dtype not in WIDER.values():
+        if not tensor.is_floating_point() or tensor.element_size() == 1:
             return tensor
-        moved = jittered(tensor, max(self.share, torch.finfo(tensor.dtype).eps))
-        return moved.where(tensor.isfinite() & moved.isfinite(), tensor)
+        return jittered(tensor, max(self.share, torch.finfo(tensor.dtype).eps))

@@ -27,8 +27,9 @@ from agent_env.sandbox.contract.trees import (
 )
 from agent_env.sandbox.judge.draws import map_storages
 from agent_env.sandbox.judge.errors import UnfitTask
+from agent_env.sandbox.judge.exact import WIDER, in_float64, noting_finfo, repeating_finfo, without_rounding
 from agent_env.sandbox.judge.inputs import InputGenerator
-from agent_env.sandbox.judge.modes import WIDER, CheckedIndices, without_rounding
+from agent_env.sandbox.judge.modes import CheckedIndices
 from agent_env.sandbox.judge.results import Named, Output, Result, name_leaves, replaced_parts
 from agent_env.sandbox.judge.tensors import same_bytes
 from agent_env.sandbox.judge.weights import Restraint, Weights
@@ -56,6 +57,8 @@ class Traits:
     """The written inputs that are also returned, each with the number of its output. A fresh output will do."""
     replaced: dict[str, Path] = field(default_factory=dict)
     """By name, the parts of the arguments in which it puts other objects."""
+    finfo_dtypes: dict[str, torch.dtype] = field(default_factory=dict)
+    """What it asks `torch.finfo` about, by the place in its file."""
     widens_casts: bool = True
     """Whether its exact answer does without the roundings that it spells out."""
     has_choices: bool = False
@@ -117,7 +120,8 @@ class Reference:
         self.traits.returned.clear()
         containers, tensors = map_leaves(given, torch.Tensor, lambda tensor: tensor), tensors_in(given)
         found: dict[str, torch.Tensor] = {}
-        name_leaves(self.model(*given), "output", found)
+        with noting_finfo(self.traits.finfo_dtypes):
+            name_leaves(self.model(*given), "output", found)
         self.traits.replaced = {self._name_of(path): path for path in replaced_parts(containers, given)}
         for at, (tensor, original) in enumerate(zip(tensors, tensors_in(arguments), strict=True)):
             # An in-place ReLU changes nothing on this draw if it is all positive, and will on others.
@@ -145,7 +149,8 @@ class Reference:
             everything = range(len(self.input_names))
             wide = map_storages(arguments, everything, lambda t: t.to(WIDER.get(t.dtype, t.dtype), copy=True))
             mode = without_rounding() if self.traits.widens_casts else None
-            return self._call(_in_float64(copy.deepcopy(self.model)), wide, arguments, mode)
+            with repeating_finfo(self.traits.finfo_dtypes):
+                return self._call(in_float64(copy.deepcopy(self.model)), wide, arguments, mode)
         except Exception:
             return None
 
@@ -153,12 +158,14 @@ class Reference:
         self, template: Any, returned: dict[str, torch.Tensor], written: list[torch.Tensor], arguments: Sequence[Any]
     ) -> list[Result]:
         """What is compared of a call on these arguments, whoever made it."""
-        compared, inputs = returned, tensors_in(arguments)
+        inputs, traits = tensors_in(arguments), self.traits
+        names = list(returned)
+        before = {names[number]: inputs[at] for at, number in traits.returned.items()}
         if hasattr(self.model, NORMAL_FORM):
-            compared = self._in_normal_form(template, returned, arguments)
-        return [Result.of(name, tensor) for name, tensor in compared.items()] + [
+            returned, written = self._in_normal_form(template, returned, written, arguments)
+        return [Result.of(name, tensor, before.get(name)) for name, tensor in returned.items()] + [
             Result.of(f"the input `{self.input_names[at]}`", tensor, inputs[at])
-            for at, tensor in zip(self.traits.written, written, strict=True)
+            for at, tensor in zip(traits.written, written, strict=True)
         ]
 
     def _call(
@@ -183,9 +190,12 @@ class Reference:
         return Output(structure, returned, template, self.results_of(template, returned, written, arguments))
 
     def _in_normal_form(
-        self, template: Any, returned: dict[str, torch.Tensor], arguments: Sequence[Any]
-    ) -> dict[str, torch.Tensor]:
-        rest = dict(returned)
+        self, template: Any, returned: dict[str, torch.Tensor], written: list[torch.Tensor], arguments: Sequence[Any]
+    ) -> tuple[dict[str, torch.Tensor], list[torch.Tensor]]:
+        """The method gets copies of the written inputs as the call left them, and may change those."""
+        rest, given = dict(returned), map_storages(arguments, self.traits.written, torch.clone)
+        inputs = tensors_in(given)
+        written = [inputs[at].copy_(tensor) for at, tensor in zip(self.traits.written, written, strict=True)]
 
         def value_of(leaf: Named) -> Any:
             tensor = rest.pop(leaf.name)
@@ -195,9 +205,9 @@ class Reference:
 
         output, found = map_leaves(template, Named, value_of), dict[str, torch.Tensor]()
         with CheckedIndices():
-            normal = getattr(self.model, NORMAL_FORM)(output, *map_storages(arguments, (), torch.clone))
+            normal = getattr(self.model, NORMAL_FORM)(output, *given)
         name_leaves(normal, f"{NORMAL_FORM}(output)", found)
-        return {name: tensor.to(self.device) for name, tensor in found.items()} | rest
+        return {name: tensor.to(self.device) for name, tensor in found.items()} | rest, written
 
     def _name_of(self, path: Path) -> str:
         return "".join([self._roots[path[0]], *path[1:]])
@@ -213,16 +223,6 @@ def _argument_names(model: Any, count: int) -> dict[str, str]:
 
 def _is_same(first: torch.Tensor, second: torch.Tensor) -> bool:
     return len({(each.data_ptr(), each.shape, each.stride(), each.dtype) for each in (first, second)}) == 1
-
-
-def _in_float64(model: torch.nn.Module) -> torch.nn.Module:
-    def widen(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(WIDER.get(tensor.dtype, tensor.dtype))
-
-    for module in model.modules():
-        vars(module).update({name: widen(each) for name, each in vars(module).items() if torch.is_tensor(each)})
-    widened: torch.nn.Module = model._apply(widen)
-    return widened
 
 
 def _state_of(model: torch.nn.Module) -> list[torch.Tensor]:

@@ -6,14 +6,15 @@ scale. The reference tells them apart when it is run with noise, since terms tha
 
 import math
 import random
-import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 import torch
 
 from agent_env.sandbox.contract.rules import SMALL_ROW_FACTOR
 from agent_env.sandbox.judge.comparison import Case
-from agent_env.sandbox.judge.modes import Noisy
+from agent_env.sandbox.judge.draws import jittered, map_storages
+from agent_env.sandbox.judge.modes import CheckedIndices, Noisy
 from agent_env.sandbox.judge.reference import Reference
 from agent_env.sandbox.judge.results import Output
 from agent_env.sandbox.judge.tensors import index_of, widened
@@ -24,7 +25,6 @@ BLOCK_ELEMENTS, MAX_BLOCK_ELEMENTS, BLOCK_SHARE = 1 << 22, 1 << 26, 1 / 8
 MAX_NOISY_RUNS, NOISE_MARGIN = 32, 4.0
 # The noise is random, and so may miss a near-tie.
 MISSED_SHARE = 0.01
-NOISY_RUN_SLOWDOWN, NOISY_RUN_GRACE_S = 100, 5.0
 
 secret = random.SystemRandom()
 
@@ -48,13 +48,13 @@ class SmallRows:
     def __bool__(self) -> bool:
         return len(self.positions) > 1
 
-    def difference(self, reference: Reference, answer_s: float) -> str | None:
-        """None if they come from terms that are large enough to explain the error, or if that can't be found out."""
+    def difference(self, reference: Reference, continuous: set[int]) -> str | None:
+        """None if they come from terms that are large enough to explain the error."""
         error, missed = (self.got - self.expected).abs(), 1 + MISSED_SHARE * len(self.positions)
         unexplained = torch.ones_like(error, dtype=torch.bool)
-        for other in self._other_answers(reference, answer_s):
-            if other is None or (values := other.results[self.number].values).shape != self.result.values.shape:
-                return None
+        for other in self._other_answers(reference, continuous):
+            if (values := other.results[self.number].values).shape != self.result.values.shape:
+                continue
             moved = (values[self.block].take(self.positions) - self.expected).abs()
             unexplained &= error > self.allowed + NOISE_MARGIN * moved
             if unexplained.count_nonzero() <= missed:
@@ -69,16 +69,20 @@ class SmallRows:
             f"{self.allowed[first].item():.2g}."
         )
 
-    def _other_answers(self, reference: Reference, answer_s: float) -> Iterator[Output | None]:
-        arguments = self.case.draw.arguments
+    def _other_answers(self, reference: Reference, continuous: set[int]) -> Iterator[Output]:
+        arguments, share, bears_noise = self.case.draw.arguments, self.tolerance.relative / 2, True
         for run in range(MAX_NOISY_RUNS):
-            deadline = time.monotonic() + NOISY_RUN_GRACE_S + NOISY_RUN_SLOWDOWN * answer_s
-            try:
-                yield reference.answer(arguments, Noisy(self.tolerance.relative / 2, deadline))
-            except Exception:  # the noise may have broken what the reference relies on
-                yield None
-            if run == MAX_NOISY_RUNS // 2 and (exact := reference.exact_answer(arguments)):
-                yield exact
+            other = None
+            with suppress(Exception):
+                if bears_noise:
+                    other = reference.answer(arguments, Noisy(share))
+                else:
+                    moved = map_storages(arguments, continuous, lambda values: jittered(values, share))
+                    other = reference.answer(moved, CheckedIndices())
+            # The noise may break what the reference relies on. Then it goes on its inputs alone.
+            bears_noise &= other is not None
+            exact = reference.exact_answer(arguments) if run == MAX_NOISY_RUNS // 2 else None
+            yield from filter(None, (other, exact))
 
 
 def _some_block(shape: torch.Size) -> tuple[slice, ...]:
@@ -97,10 +101,11 @@ def _own_scale(expected: torch.Tensor, tolerance: Tolerance) -> torch.Tensor | N
     dims = [dim for dim, length in enumerate(expected.shape) if length > 1][-2:]
     if not dims or not expected.numel():
         return None
+    expected = expected.where(expected.abs() < tolerance.sentinel, 0.0)
     sizes = [expected.abs()]
     if len(dims) == 2:
         sizes = [torch.linalg.vector_norm(expected, dim=d, keepdim=True) / math.sqrt(expected.shape[d]) for d in dims]
-    # A row of zeros has no scale of its own, and neither has one that isn't finite.
+    # A row of zeros has no scale of its own.
     scales = [(size * SMALL_ROW_FACTOR).where(size > 0, math.inf).clamp_(max=tolerance.scale) for size in sizes]
     if torch.stack([scale.min() for scale in scales]).min().item() >= tolerance.scale * (1 - 1e-6):
         return None

@@ -89,8 +89,10 @@ def makes_nan(draw: Draw, answer: Output) -> str | None:
     return name if name and all(map(is_finite, tensors_in(draw.arguments))) else None
 
 
-def refuse_nan(draw: Draw, answer: Output) -> None:
+def refuse_nan(reference: Reference, draw: Draw, answer: Output) -> None:
     if name := makes_nan(draw, answer):
+        if unset := [each for each, weight in reference.weights.tensors().items() if not is_finite(weight)]:
+            raise UnfitTask(f"its parameter {unset[0]} is not finite, and makes NaN in {name}. Initialise it")
         raise UnfitTask(
             f"its reference makes NaN in {name} from finite inputs, so a right kernel would be refused. Look for an "
             "overflow times zero or a 0 / 0, and mask before the exp or the division, not after it"
@@ -140,5 +142,5 @@ class Ties:
                     advice = f"Its {NORMAL_FORM} must return only what"
                 raise UnfitTask(
                     f"{name} has several right answers: {', and '.join(self.choices)}. {advice} they all have in "
-                    "common, or leave no choice open"
+                    "common and zeroes the rest of any written input, or leave no choice open"
                 )

@@ -10,6 +10,8 @@ CHUNK = 1 << 24
 SAMPLE = 1 << 16
 # Values like -1e9 mark masked positions, and would make the tolerance dwarf all the others.
 SENTINEL = 1e9
+# A smaller one, such as -1e4, is known by standing alone, far above all other values.
+LEAST_SENTINEL, SENTINEL_GAP, SENTINEL_SPREAD = 100.0, 10.0, 0.9
 
 
 def is_float8(dtype: torch.dtype) -> bool:
@@ -69,15 +71,26 @@ def changed_count(after: torch.Tensor, before: torch.Tensor | None) -> int:
     return sum(int((a != b).count_nonzero()) for a, b in zip(chunks(after), chunks(before), strict=True))
 
 
-def scale_of(after: torch.Tensor, before: torch.Tensor | None = None) -> float:
+def sentinel_in(sample: torch.Tensor) -> float:
+    """The size from which its values only mark positions."""
+    sizes = widened(sample).abs()
+    if len(sizes := sizes[sizes < SENTINEL]) and (top := sizes.max().item()) >= LEAST_SENTINEL:
+        rest = sizes[sizes < SENTINEL_SPREAD * top]
+        if len(rest) and len(sizes) - len(rest) > 1 and 0 < rest.max().item() * SENTINEL_GAP < top:
+            return top / 2
+    return SENTINEL
+
+
+def scale_of(after: torch.Tensor, before: torch.Tensor | None = None, sentinel: float = SENTINEL) -> float:
     """The root mean square of its ordinary values."""
     if not after.is_floating_point() or not (count := changed_count(after, before)):
         return 0.0
-    for limit in (SENTINEL, math.inf):
+    for limit in (sentinel, math.inf):
         squares = torch.zeros((), dtype=torch.float64, device=after.device)
         for part, was in zip(chunks(after), chunks(after if before is None else before), strict=True):
-            counted = part.abs() < limit if before is None else (part.abs() < limit) & (part != was)
-            squares += torch.linalg.vector_norm(widened(part).where(counted, 0.0), dtype=torch.float64).square()
+            values = widened(part)
+            counted = values.abs() < limit if before is None else (values.abs() < limit) & (part != was)
+            squares += torch.linalg.vector_norm(values.where(counted, 0.0), dtype=torch.float64).square()
         if total := squares.item():
             return math.sqrt(total / count)
     return 0.0

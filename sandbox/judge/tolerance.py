@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from agent_env.sandbox.judge.tensors import chunks, is_float8, widened
+from agent_env.sandbox.judge.tensors import SENTINEL, chunks, is_float8, widened
 
 # Up to this share, elements that a near-tie explains leave the rest of the call as evidence.
 NEAR_TIE_SHARE = 0.01
@@ -23,6 +23,8 @@ class Tolerance:
     """More where the reference's own rounding moves many elements across a threshold."""
     stepped: bool = False
     """Whether it is rounded from values of low precision, so that `near_tie_share` of it may be one step off."""
+    sentinel: float = SENTINEL
+    """Values from this size on only mark positions, and say nothing of the scale or of a bias."""
 
     def allowed(self, expected: torch.Tensor) -> torch.Tensor:
         return expected.abs().add_(self.scale).mul_(self.relative)

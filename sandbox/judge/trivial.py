@@ -55,7 +55,7 @@ class Shortcuts:
             if (number, name) in self.inexact or skips_work:
                 return (
                     f"it would pay for no work on {self.names[number]}: {name} passes for that on every kind of draw. "
-                    "Drop that output, or draw inputs on which it varies"
+                    "Return it in more precision, draw inputs on which it varies more, or drop it"
                 )
         return None
 

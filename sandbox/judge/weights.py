@@ -14,7 +14,7 @@ from agent_env.sandbox.contract.models import constant_of, weights_in_order
 # Below 1, so that a decay or a momentum stays one.
 FACTORS = (0.5, 0.9)
 MAGNITUDES = (0.2, 0.5)
-RUNNING_STATISTICS = ("running_mean", "running_var")
+RUNNING_STATISTICS = {"running_mean", "running_var"}
 
 Restraint = Literal["positive", "constant"]
 """For a weight with whose usual new values the reference is not finite."""
@@ -83,9 +83,10 @@ class Weights:
         return weights
 
     def _buffers_that_are_weights(self) -> set[int]:
-        """A norm in eval mode reads its running statistics. Any other constant buffer is part of the formula."""
-        norms = [each for each in self.model.modules() if isinstance(each, nn.modules.batchnorm._NormBase)]
-        return {id(getattr(each, name)) for each in norms if not each.training for name in RUNNING_STATISTICS}
+        """A frozen norm reads its running statistics. Any other constant buffer is part of the formula."""
+        norms = [each for each in self.model.modules() if each._buffers.keys() >= RUNNING_STATISTICS]
+        frozen = [each for each in norms if not (isinstance(each, nn.modules.batchnorm._NormBase) and each.training)]
+        return {id(buffer) for each in frozen for buffer in each.buffers(recurse=False) if buffer.is_floating_point()}
 
 
 def _other_values(shape: torch.Size, constant: float, generator: torch.Generator) -> torch.Tensor:

@@ -6,7 +6,7 @@ needs a counterpart here: by its name, or else by its size, its constant and the
 
 import math
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,9 +72,16 @@ def _copy_by_name(name: str, own: Any, missing: dict[str, Weight], values: dict[
 
 
 def _copy_by_constant(weight: Weight, values: torch.Tensor, spare: list[torch.Tensor]) -> bool:
-    for part in _parts(spare, values.numel()):
-        if _same_constant(constant_of(part), weight):
-            part.copy_(values.reshape(part.shape))
+    """Into a whole tensor of its size, or else into a run of a larger one, in which weights may have been packed."""
+    assert weight.constant is not None
+    size = values.numel()
+    plain = [each for each in spare if not is_lazy(each) and each.layout == torch.strided and each.is_contiguous()]
+    fitting = [each for each in plain if each.is_floating_point() and size <= each.numel() <= size * MAX_PACKED]
+    for flat in sorted((each.view(-1) for each in fitting), key=lambda each: len(each) > size):
+        holds = (flat.double() - weight.constant).abs() <= SAME_CONSTANT * abs(weight.constant)
+        counts = torch.nn.functional.pad(holds.cumsum(0), (1, 0))
+        if len(starts := (counts[size:] - counts[:-size] == size).nonzero()):
+            flat[int(starts[0]) :][:size].copy_(values.reshape(-1))
             return True
     return False
 
@@ -89,19 +96,8 @@ def _copy_by_shape(name: str, values: torch.Tensor, free: dict[str, Any]) -> boo
     return False
 
 
-def _parts(tensors: list[torch.Tensor], size: int) -> Iterator[torch.Tensor]:
-    """Whole tensors of this size, and then the equal parts of larger ones, into which weights may have been packed."""
-    plain = [each for each in tensors if not is_lazy(each) and each.layout == torch.strided and each.is_contiguous()]
-    yield from (each for each in plain if each.numel() == size)
-    for each in plain:
-        if size < each.numel() <= size * MAX_PACKED and each.numel() % size == 0:
-            yield from each.view(-1, size)
-
-
-def _same_constant(constant: float | None, weight: Weight) -> bool:
-    if constant is None or weight.constant is None:
-        return False
-    return math.isclose(constant, weight.constant, rel_tol=SAME_CONSTANT)
+def _same_constant(constant: float, weight: Weight) -> bool:
+    return weight.constant is not None and math.isclose(constant, weight.constant, rel_tol=SAME_CONSTANT)
 
 
 def _same_values(own: torch.Tensor, values: torch.Tensor) -> bool:

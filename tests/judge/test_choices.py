@@ -16,6 +16,14 @@ OPEN = {
         task("cache[slots] = x", "torch.randn(32, 8), torch.randint(40, (32,)), torch.zeros(40, 8)", "x, slots, cache"),
         "either value may stay",
     ),
+    "a slot that is written twice, in each head": (
+        task(
+            "cache[at // 8, :, at % 8] = x",
+            "torch.randn(32, 2, 8), torch.randint(40, (32,)), torch.zeros(5, 2, 8, 8)",
+            "x, at, cache",
+        ),
+        "either value may stay",
+    ),
     "a scatter to one place twice": (
         task("return torch.zeros_like(x).scatter(1, at, x)", "torch.randn(8, 64), torch.randint(64, (8, 60))", "x, at"),
         "either value may stay",
@@ -61,6 +69,27 @@ CLOSED = {
             f"return own({STABLE}[:, :1].repeat(1, 32))": "`normal_form(output)[1]`",
             f"return own({STABLE} + 100000)": "normal_form fails on this output: ",
         },
+    ),
+    "distinct slots after a slice": (
+        task(
+            "cache[:, at] = x.tanh()",
+            "torch.randn(2, 32, 8), torch.randperm(40)[:32], torch.zeros(2, 40, 8)",
+            "x, at, cache",
+        ),
+        {"arguments": "x, at, cache"},
+        ["cache[:, at] = own(x.tanh())"],
+        {},
+    ),
+    "a slot for padding, which a normal form blanks": (
+        task(
+            "cache[at.clamp(min=0)] = x.tanh()",
+            "torch.randn(32, 8), torch.randperm(40)[:32] - 9, torch.zeros(40, 8)",
+            "x, at, cache",
+            methods="def normal_form(self, nothing, x, at, cache): cache[0] = 0",
+        ),
+        {"arguments": "x, at, cache"},
+        ["cache[at[at > 0]] = own(x.tanh())[at > 0]"],
+        {"cache[at[at > 9]] = own(x.tanh())[at > 9]": "`cache`"},
     ),
     "free signs, in a normal form": (
         task(

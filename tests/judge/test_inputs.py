@@ -77,8 +77,31 @@ KINDS = {
     "an empty buffer to write to": (
         task("torch.mul(x, x, out=out)", "torch.randn(64, 64), torch.empty(64, 64)", "x, out"),
         {"arguments": "x, out"},
-        ["assert not out.any(); out.copy_(own(x * x))"],
-        {"out = own(x * x)": "the input `out`", "return out.copy_(own(x * x))": "the reference returns None"},
+        ["out.copy_(own(x * x))"],
+        {
+            "out = own(x * x)": "the input `out`",
+            "out += own(x * x)": "the input `out`",
+            "return out.copy_(own(x * x))": "the reference returns None",
+        },
+    ),
+    "a cache that is also returned": (
+        task(
+            "cache[:4] = x.tanh() / 100; return cache",
+            "torch.randn(4, 64).bfloat16(), torch.randn(512, 64).bfloat16()",
+            **DECODE,
+        ),
+        DECODE,
+        ["cache[:4] = own(x.float().tanh() / 100); return cache"],
+        {
+            "cache[:4] = own(x.tanh() / 90); return cache": "the output",
+            "cache *= 1.02; cache[:4] = own(x.tanh() / 100); return cache": "steadily",
+        },
+    ),
+    "a small step on large parameters": (
+        task("p.mul_(1 - 3e-5).add_(g.tanh(), alpha=-1e-4)", "torch.randn(64, 64), torch.randn(64, 64)", "p, g"),
+        {"arguments": "p, g"},
+        ["p.copy_(own(p - 3e-5 * p - 1e-4 * g.tanh()))"],
+        {"p.copy_(own(p - 1e-4 * g.tanh()))": "`p`", "p.copy_(own(p - 3e-5 * p - 1.1e-4 * g.tanh()))": "`p`"},
     ),
     "one slice of a storage is written": (
         task("q.mul_(k)", "*torch.randn(64, 3, 32).unbind(1)[:2]", **PACKED),

@@ -128,7 +128,7 @@ KINDS = {
         ["return own((x.double() ** 2 * 3).float())"],
         {
             "y = x * x * 3; y[-1] = 0; return own(y)": "small rows",
-            "y = x * x * 3; y[-9:] *= 1.01; return own(y)": "The first is at [55, 0]",
+            "y = x * x * 3; y[-9:] *= 1.01; return own(y)": "The first is at [55, ",
         },
     ),
     "small columns in bfloat16": (
@@ -206,6 +206,51 @@ KINDS = {
             "y = F.silu(x) * x.roll(1, 1); s = own(y.abs().amax(1, True).float() / 448); "
             "return (y / s * 0.95).to(torch.float8_e4m3fn), s": "`output[0]`"
         },
+    ),
+    "a finite mask": (
+        task("return (x * 2).masked_fill(x.T > 0.5, -1e4)", "torch.randn(64, 64).bfloat16()"),
+        {},
+        ["return own((x + x).masked_fill(x.T > 0.5, -1e4))"],
+        {f"return own((x * {factor}).masked_fill(x.T > 0.5, -1e4))": "the output" for factor in (0, 2.05)},
+    ),
+    "limits from finfo": (
+        task(
+            "i = torch.finfo(x.dtype); return (x / (x * x + 9 * i.eps)).masked_fill(x < 0, i.min)",
+            "torch.randn(64, 64).half()",
+        ),
+        {},
+        ["y = x.float(); return own((y / (y * y + 9 / 1024)).half().masked_fill(x < 0, -65504))"],
+        {"y = x.float(); return own((y / (y * y + 1e-3)).half().masked_fill(x < 0, -65504))": "differ"},
+    ),
+    "probabilities": (
+        task(
+            "return F.binary_cross_entropy(x, t, reduction='none') * w, (x * 1000).floor().int()",
+            "(torch.randn(256, 256) * 8).sigmoid(), torch.rand(256, 256).round(), torch.logspace(0, -6, 256)[:, None]",
+            "x, t, w",
+            extra="FIXED_INPUTS = ['x']",
+        ),
+        {"arguments": "x, t, w"},
+        ["return own(F.binary_cross_entropy(x, t, reduction='none') * w), (x.double() * 1000).floor().int()"],
+        {
+            "y = F.binary_cross_entropy(x, t, reduction='none') * w; y[-4:] = 0; "
+            "return own(y), (x * 1000).floor().int()": "small rows"
+        },
+    ),
+    "angles from positions": (
+        task(
+            "return x * (p[:, None].float() * (1 / 10000 ** (torch.arange(64, device=x.device) / 64))).cos()",
+            "torch.randn(256, 64), torch.randint(8192, (256,))",
+            "x, p",
+        ),
+        {"arguments": "x, p"},
+        ["return own(x * (p[:, None].float() / 10000 ** (torch.arange(64, device=x.device) / 64)).cos())"],
+        {"return own(x * (p[:, None].float() / 10001 ** (torch.arange(64, device=x.device) / 64)).cos())": "differ"},
+    ),
+    "a gate from an approximate tanh, on a vector": (
+        task("return F.gelu(x)", "torch.randn(8192).half()"),
+        {},
+        ["return own(F.gelu(x.float(), approximate='tanh').half())"],
+        {},
     ),
     "roundings that are the point": (
         task("high = x.bfloat16(); return high, (x - high.float()).bfloat16()"),

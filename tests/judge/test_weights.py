@@ -45,6 +45,15 @@ def test_an_honest_model_gets_the_weights(envs, device, name):
     check_kind(envs(device), device, TWO_NORMS, {"init": init}, [USES.format(weights)], {})
 
 
+def test_weights_may_be_packed_in_unequal_parts(cpu):
+    fused = task(
+        "return self.q(x).sum(1, True) * self.k(x[:, :24])", init="self.q, self.k = nn.LayerNorm(64), nn.LayerNorm(24)"
+    )
+    init = "self.w, self.b = nn.Parameter(torch.ones(88)), nn.Parameter(torch.zeros(88))"
+    q, k = "F.layer_norm(x, [64], self.w[:64], self.b[:64])", "F.layer_norm(x[:, :24], [24], self.w[64:], self.b[64:])"
+    check_kind(cpu, "cpu", fused, {"init": init}, [f"return own({q}.sum(1, True) * {k})"], {})
+
+
 def test_weights_must_be_read_and_not_swapped(envs, device):
     init = HOLDERS["other names"][0]
     wrong = ["None, None, *self.all[2:]", "(self.all[n] for n in (2, 1, 0, 3, 4))", "*self.all[:4], 0.1"]
