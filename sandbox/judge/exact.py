@@ -49,25 +49,40 @@ def _finfo_of(choose: Callable[[torch.dtype], torch.dtype]) -> AbstractContextMa
 
 
 @contextmanager
-def without_rounding() -> Iterator[None]:
-    """Casts to a narrower float give float64. Those to float8 or an integer stay, since they are the task."""
+def without_rounding(widens_casts: bool) -> Iterator[None]:
+    """Casts to a narrower float may give float64. Those to float8 or an integer stay, since they are the task."""
     default = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
+    torch.set_default_dtype(torch.float64 if widens_casts else default)
     try:
-        with _Widening():
+        with _Widening(widens_casts):
             yield
     finally:
         torch.set_default_dtype(default)
 
 
 class _Widening(TorchFunctionMode):
+    def __init__(self, widens_casts: bool) -> None:
+        super().__init__()
+        self.widens_casts = widens_casts
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not torch.Tensor.view:
-            args = [_wider(each) for each in args]
-            kwargs = {name: _wider(each) for name, each in (kwargs or {}).items()}
-        result = (torch.Tensor.double if func in NARROWING else func)(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if func is torch.Tensor.view and isinstance(dtype := [*args, *kwargs.values()][-1], torch.dtype):
+            return self._bits_of(args[0], dtype)
+        if not self.widens_casts:
+            return func(*args, **kwargs)
+        wider = {name: _wider(each) for name, each in kwargs.items()}
+        result = (torch.Tensor.double if func in NARROWING else func)(*map(_wider, args), **wider)
         # The reference may count on a cast to copy, and go on in place.
         return result.clone() if func in CASTS and result is args[0] and result.is_floating_point() else result
+
+    def _bits_of(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        """Code that takes a float apart knows the bits of the one that it was written for."""
+        if tensor.dtype == torch.float64 and dtype.itemsize != tensor.element_size():
+            if dtype.itemsize != torch.float32.itemsize:
+                raise TypeError("there are two floats of 16 bits")
+            tensor = tensor.float()
+        return tensor.view(dtype).to(_wider(dtype) if self.widens_casts else dtype)
 
 
 def _wider(argument: Any) -> Any:

@@ -148,7 +148,7 @@ class Reference:
         try:
             everything = range(len(self.input_names))
             wide = map_storages(arguments, everything, lambda t: t.to(WIDER.get(t.dtype, t.dtype), copy=True))
-            mode = without_rounding() if self.traits.widens_casts else None
+            mode = without_rounding(self.traits.widens_casts)
             with repeating_finfo(self.traits.finfo_dtypes):
                 return self._call(in_float64(copy.deepcopy(self.model)), wide, arguments, mode)
         except Exception:

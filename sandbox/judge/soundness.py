@@ -137,10 +137,9 @@ class Ties:
         for name, counts in self.counts.items():
             wrong, total = map(sum, zip(*counts, strict=True))
             if wrong > MAX_TIED_SHARE * total and sum(bool(each) for each, _ in counts) > 1:
-                advice = f"Give the Model a method {NORMAL_FORM}(self, output, *inputs) that returns what"
-                if self.has_normal_form:
-                    advice = f"Its {NORMAL_FORM} must return only what"
+                method = f"Give the Model a method {NORMAL_FORM}(self, output, *inputs). It"
                 raise UnfitTask(
-                    f"{name} has several right answers: {', and '.join(self.choices)}. {advice} they all have in "
-                    "common and zeroes the rest of any written input, or leave no choice open"
+                    f"{name} has several right answers: {', and '.join(self.choices)}. "
+                    f"{f'Its {NORMAL_FORM}' if self.has_normal_form else method} must return only what they all have "
+                    "in common, and zero what is free in a written input. Or leave no choice open"
                 )

@@ -90,9 +90,10 @@ class Weights:
 
 
 def _other_values(shape: torch.Size, constant: float, generator: torch.Generator) -> torch.Tensor:
-    if constant:
+    # A matrix, such as an adapter's, is summed over its inputs.
+    spread = math.sqrt(math.prod(shape[1:])) if len(shape) > 1 and shape[0] > 1 else 1.0
+    if abs(constant) >= MAGNITUDES[0] / spread:
         return torch.empty(shape, dtype=torch.float64).uniform_(*FACTORS, generator=generator) * constant
-    signs = torch.empty(shape).random_(0, 2, generator=generator) * 2 - 1
-    # A matrix of zeros, such as an adapter's, is summed over its inputs.
-    inputs = math.prod(shape[1:]) if len(shape) > 1 and shape[0] > 1 else 1
-    return torch.empty(shape).uniform_(*MAGNITUDES, generator=generator) * signs / math.sqrt(inputs)
+    # Zero, or so near it that the branch which it scales wouldn't show.
+    signs = math.copysign(1, constant) if constant else torch.empty(shape).random_(0, 2, generator=generator) * 2 - 1
+    return torch.empty(shape).uniform_(*MAGNITUDES, generator=generator) * signs / spread

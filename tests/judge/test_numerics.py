@@ -252,6 +252,12 @@ KINDS = {
         ["return own(F.gelu(x.float(), approximate='tanh').half())"],
         {},
     ),
+    "a float that is taken apart": (
+        task("e = x.abs().amax(1, True).view(torch.int32) >> 23; return x / (e[:, :1] << 23).view(torch.float32)"),
+        {},
+        ["return own(x / x.abs().amax(1, True).log2().floor().exp2())"],
+        {"return own(x / x.abs().amax(1, True))": "differ"},
+    ),
     "roundings that are the point": (
         task("high = x.bfloat16(); return high, (x - high.float()).bfloat16()"),
         {},

@@ -54,6 +54,13 @@ def test_weights_may_be_packed_in_unequal_parts(cpu):
     check_kind(cpu, "cpu", fused, {"init": init}, [f"return own({q}.sum(1, True) * {k})"], {})
 
 
+def test_a_branch_that_starts_switched_off_must_be_computed(cpu):
+    init = "self.scale = nn.Parameter(torch.full((64,), 1e-6))"
+    scaled = task("return x.sin() + self.scale * x.tanh()", init=init)
+    right, wrong = "return own(x.sin() + self.scale * x.tanh())", "return own(x.sin())"
+    check_kind(cpu, "cpu", scaled, {"init": init}, [right], {wrong: "differ"})
+
+
 def test_weights_must_be_read_and_not_swapped(envs, device):
     init = HOLDERS["other names"][0]
     wrong = ["None, None, *self.all[2:]", "(self.all[n] for n in (2, 1, 0, 3, 4))", "*self.all[:4], 0.1"]
