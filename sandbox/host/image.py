@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 REPOSITORY = "kernel-agent-env"
 PACKAGE = Path(__file__).parents[2]
-SHARED_MODULES = ("errors.py", "records.py", "reward.py")
+SHARED_MODULES = ("errors.py", "records.py", "reward.py", "syntax.py")
 WORKER_FOLDERS = ("builder", "contract", "isolation", "judge", "runner", "worker")
 
 

@@ -122,6 +122,14 @@ def test_the_image_holds_no_task():
     assert not [name for name in image.context_files() if "/tasks/" in name]
 
 
+def test_the_image_holds_all_that_a_worker_imports(tmp_path):
+    for name, content in image.context_files().items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    script = "from agent_env.sandbox.worker import server, zygote; zygote._import_roles(); print(server.__file__)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).startswith(str(tmp_path))
+
+
 def test_a_failed_image_build_names_its_cause(engine, monkeypatch):
     base = image.image_name()  # it has no shell until this machine's is mounted
     monkeypatch.setattr(image, "REPOSITORY", "kernel-agent-env-never-built")
