@@ -168,6 +168,8 @@ class Findings(Record):
     seeds: Seeds | None = None
     kernels: tuple[KernelTime, ...] = ()
     bytes_moved: int | None = None
+    memory_was_scarce: bool = False
+    """Whether the GPU had little more free than the reference needs, before the submission was loaded."""
     dossier: bytes | None = None
 
 

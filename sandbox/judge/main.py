@@ -42,6 +42,8 @@ IDLE_GPU_BYTES = 1 << 30
 # Pooled draws that lie inside the reservation keep all of it from being freed. Past this they are not worth it.
 PINNED_GPU_BYTES = 2 << 30
 COMPARISON_BYTES = 512 << 20
+# With this many times what the reference needs, a kernel that runs out of memory would do so anyway.
+AMPLE_MEMORY_FACTOR = 4
 KEPT_BARE_ROUNDS = 80
 LIED = "The submission interfered with the messages between its process and the judge."
 
@@ -95,10 +97,15 @@ class Judge:
         gc.disable()
         with closing(Arena(self.device, dossier.plan.total_bytes)) as arena:
             self._reserve_memory()
+            scarce = self._memory_is_scarce()
             clock = Clock(runner, request.runner_pid, self.device, dossier.plan, arena, request.run_s)
             examination = Examination(self.supply, arena, clock, dossier.copying_us, self.bare_us, self._hush)
             findings = self._conduct(examination, request.purpose)
-            learnt: dict[str, object] = {"seeds": seeds, "accuracy": examination.checks.accuracy}
+            learnt: dict[str, object] = {
+                "seeds": seeds,
+                "accuracy": examination.checks.accuracy,
+                "memory_was_scarce": scarce,
+            }
             del clock, examination
         gc.enable()
         self.supply.next_runner(may_have_leaked=request.purpose == "submission" and findings.outcome != "correct")
@@ -150,6 +157,10 @@ class Judge:
                 wanted = working_bytes + loop_bytes(self.dossier.plan, self.device) + COMPARISON_BYTES
                 torch.empty(wanted, dtype=torch.uint8, device="cuda")
             torch.cuda.reset_peak_memory_stats()
+
+    def _memory_is_scarce(self) -> bool:
+        needed = self.dossier.profile.workspace_bytes + self.dossier.plan.total_bytes
+        return self.device == "cuda" and torch.cuda.mem_get_info()[0] < AMPLE_MEMORY_FACTOR * needed
 
     def _release_memory(self) -> None:
         if self.device == "cuda" and _idle_gpu_bytes() > IDLE_GPU_BYTES:

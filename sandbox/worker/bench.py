@@ -1,7 +1,6 @@
 """The device. One runner at a time uses it, across processes too."""
 
 import fcntl
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,9 +12,6 @@ from agent_env.sandbox.worker.cells import Cells
 from agent_env.sandbox.worker.judges import Judges
 from agent_env.sandbox.worker.sittings import Run, Sittings
 from agent_env.sandbox.worker.studies import TaskSetup
-
-# It only earns a second try, and has no say in whose fault a failure is.
-OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")
 
 
 class Bench:
@@ -40,7 +36,8 @@ class Bench:
         """A failure is only returned as the submission's once the reference has run in its place."""
         judge = self.judges.of(setup)
         run = self.sittings.run(judge, program, "submission", self.limits.run_s)
-        if isinstance(run.findings, Unfit) or (self.judges.warm > 1 and OUT_OF_MEMORY.search(run.reason)):
+        crowded = self.judges.warm > 1 and isinstance(run.findings, Findings) and run.findings.memory_was_scarce
+        if isinstance(run.findings, Unfit) or (crowded and run.says_out_of_memory):
             # A judge may fall by chance, and either side may have lacked the other judges' memory. So once more afresh.
             self.judges.dismiss_down_to(0)
             judge = self.judges.of(setup)

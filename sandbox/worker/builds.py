@@ -44,7 +44,7 @@ class Builds:
         if result := self._cached(key):
             return result
         try:
-            result = self._build(request, self.cells.config.limits.build_s)
+            result = self._build_twice_if_in_doubt(request)
         except Decided:
             self._check_compilers(request)
             raise
@@ -65,6 +65,18 @@ class Builds:
             return None
         build = result.build.model_copy(update={"cached": True, "build_s": 0.0, "cpu_s": 0.0})
         return result.model_copy(update={"build": build})
+
+    def _build_twice_if_in_doubt(self, request: BuildRequest) -> BuildResult:
+        """A failure at no line of the source may be a builder or a compiler that was killed from outside."""
+        limit_s = self.cells.config.limits.build_s
+        try:
+            result = self._build(request, limit_s)
+            if result.outcome != "failed" or result.errors[0].file:
+                return result
+        except Decided as failure:
+            if failure.status != "compile_error":
+                raise
+        return self._build(request, limit_s)
 
     def _build(self, request: BuildRequest, limit_s: float) -> BuildResult:
         job = BuildJob(

@@ -138,8 +138,9 @@ class Judges:
         if isinstance(run.findings, Unfit):
             return run.findings
         reason = f"its own reference fails as a submission: {run.reason}"
-        # Whatever the cause, the other judges' memory may have been part of it.
-        return Unfit(reason=reason, out_of_memory=setup.device == "cuda")
+        # Whatever the cause, the other judges' memory may have been part of it. Once they are gone, it is final.
+        lacked_memory = setup.device == "cuda" and (bool(self._judges) or run.says_out_of_memory)
+        return Unfit(reason=reason, out_of_memory=lacked_memory)
 
     def _admit(self, cell: Cell, order: Admit) -> tuple[Admitted | Unfit, str | None]:
         cell.channel.deadline, trying = time.monotonic() + self.limits.task_s, None

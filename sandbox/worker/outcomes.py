@@ -6,11 +6,17 @@ from agent_env.records import Phase, Status
 from agent_env.sandbox.worker.cells import Cell
 
 SHOWN_OUTPUT_CHARS = 500
+SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 
 class Decided(Exception):
     def __init__(self, status: Status, phase: Phase, cause: str) -> None:
         self.status, self.phase, self.cause = status, phase, cause
+
+
+def was_killed(cell: Cell) -> bool:
+    """For a cell that has ended: by a signal that no fault of its own raises, and not for passing a limit."""
+    return not cell.breach and -(cell.exit_code or 0) in SENT_FROM_OUTSIDE
 
 
 def death_of(cell: Cell, phase: Phase) -> Decided:

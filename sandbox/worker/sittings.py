@@ -1,5 +1,6 @@
 """Brings a judge and a runner together, and sees the examination to its end."""
 
+import re
 import socket
 import time
 from contextlib import suppress
@@ -18,11 +19,13 @@ from agent_env.sandbox.contract.messages import (
     Unfit,
 )
 from agent_env.sandbox.worker.cells import Cell, Cells, WorkerBroken
-from agent_env.sandbox.worker.outcomes import Decided, death_of
+from agent_env.sandbox.worker.outcomes import Decided, death_of, was_killed
 from agent_env.sandbox.worker.runners import Runners
 from agent_env.sandbox.worker.studies import Study, TaskSetup
 
 LAST_WORD_S = 2
+# It only earns a second try, and has no say in whose fault a failure is.
+OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")
 
 
 @dataclass
@@ -37,10 +40,16 @@ class Run:
     findings: Findings | Unfit
     last_word: Scouted | None
     death: Decided
+    killed: bool
+    """Whether a signal from outside may have ended the runner."""
 
     @property
     def correct(self) -> bool:
         return isinstance(self.findings, Findings) and self.findings.outcome == "correct"
+
+    @property
+    def says_out_of_memory(self) -> bool:
+        return bool(OUT_OF_MEMORY.search(self.reason))
 
     @property
     def reason(self) -> str:
@@ -75,6 +84,11 @@ class Sittings:
         return self.run(judge, program, purpose, self.limits.task_s)
 
     def run(self, judge: Judge, program: Program, purpose: Purpose, run_s: float) -> Run:
+        """An operator or the kernel may kill any process, so that counts against the program only if it recurs."""
+        run = self._run_once(judge, program, purpose, run_s)
+        return self._run_once(judge, program, purpose, run_s) if run.killed else run
+
+    def _run_once(self, judge: Judge, program: Program, purpose: Purpose, run_s: float) -> Run:
         judges_end, runners_end = socket.socketpair()
         with judges_end, runners_end, self.runners.take(judge.setup.device, runners_end) as runner:
             runners_end.close()
@@ -97,7 +111,8 @@ class Sittings:
             death = death_of(runner, "run")
         if isinstance(findings, Unfit):
             judge.cell.end()
-        return Run(findings, last_word, death)
+        vanished = isinstance(findings, Findings) and findings.outcome == "runner_gone" and not last_word
+        return Run(findings, last_word, death, killed=vanished and was_killed(runner))
 
     def _attend(self, judge: Judge) -> Findings | Unfit:
         while True:

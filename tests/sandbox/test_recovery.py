@@ -11,8 +11,8 @@ import pytest
 
 from agent_env import KernelEnv, Limits
 from agent_env.sandbox.host import station
-from tests.kernels import at_first_call, behaviour, case, drift_task
-from tests.rigs.processes import dawdler, named, parents, wait_until
+from tests.kernels import at_first_call, behaviour, case, drift_task, new_canary, solution, task
+from tests.rigs.processes import dawdler, descendants, named, parents, wait_until
 
 TIGHT = Limits(memory_mb=1500, processes=32, disk_mb=32, output_mb=1, run_s=6, import_s=4, build_s=15, code_kb=64)
 ENDLESS_BUILD = """
@@ -75,6 +75,28 @@ def test_time_in_the_queue_is_not_the_submissions(envs):
 def worker_of(runner):
     """Two levels up: past the process that cells are forked from."""
     return parents()[parents()[runner]]
+
+
+def test_a_runner_that_is_killed_once_costs_no_verdict(envs, sandbox):
+    env, (code, name) = envs(sandbox=sandbox, limits=TIGHT), dawdler(1)
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(env.score, drift_task(), code)
+        (runner,) = wait_until(lambda: named(name))
+        os.kill(runner, signal.SIGKILL)
+    assert pending.result().status == "correct", pending.result().feedback
+
+
+@pytest.mark.parametrize("whole_builder", [False, True])
+def test_a_build_that_is_killed_once_costs_no_verdict(cpu, whole_builder):
+    assert_healthy(cpu)
+    code = solution("return own(x * 2)").replace(
+        "torch::Tensor negate", f"/* {new_canary()} */ torch::Tensor negate", 1
+    )
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(cpu.score, task("return x * 2"), code)
+        compiler = min(wait_until(lambda: set(named("cc1plus")) & descendants(os.getpid())))
+        os.kill(os.getpgid(compiler) if whole_builder else compiler, signal.SIGKILL)
+    assert pending.result().status == "correct", pending.result().feedback
 
 
 def test_a_killed_worker_costs_no_verdict(envs, sandbox, request):

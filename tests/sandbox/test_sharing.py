@@ -64,8 +64,11 @@ def test_other_work_is_paused_for_rounds_and_a_slow_kernel_cannot_prolong_that(c
         wait_until(lambda: states.append(state_of(scout)) or timed.done())
         afterwards = state_of(scout)
         os.kill(scout, signal.SIGKILL)
-        (runner,) = wait_until(lambda: set(named(name)) - {scout})
-        os.kill(runner, signal.SIGKILL)
+        killed = {scout}
+        for _ in range(2):
+            (runner,) = wait_until(lambda: set(named(name)) - killed)
+            os.kill(runner, signal.SIGKILL)
+            killed.add(runner)
     assert (timed.result().status, waiting.result().status, afterwards) == ("correct", "runtime_error", "S")
     assert 0 < states.count("T") < len(states) / 2
 
@@ -94,11 +97,36 @@ def test_a_task_keeps_its_weights_and_baseline_when_its_judge_makes_room(cpu):
     assert cpu.score(scaled, solution("return own(x)", init=weight)).status == "incorrect"
 
 
-def test_a_kernel_that_lacks_memory_is_tried_again_without_the_other_judges(cpu):
-    cpu.validate(task("return x + 1", inputs="torch.randn(4)"))
-    code, name = dawdler(0.3)
-    code += "\nModelNew.into = lambda *_: exit('out of memory')"
+def runners_used(env, reference, code, name):
     with ThreadPoolExecutor() as pool:
-        pending, runners = pool.submit(cpu.score, drift_task(), code), set()
+        pending, runners = pool.submit(env.score, reference, code), set()
         wait_until(lambda: runners.update(named(name)) or pending.done())
-    assert (len(runners), pending.result().reward) == (2, 0)
+    assert pending.result().reward == 0
+    return len(runners)
+
+
+def claims_to_lack_memory(device):
+    name = new_canary()[:15]
+    forward = f"import ctypes, time; ctypes.CDLL(None).prctl(15, b{name!r}); time.sleep(0.5); exit('out of memory')"
+    return solution(forward, device=device), name
+
+
+def test_a_kernel_cannot_evict_the_other_judges_by_saying_that_it_lacks_memory(envs, device):
+    envs(device).validate(task("return x + 1", inputs="torch.randn(4)"))
+    assert runners_used(envs(device), task("return x * 2"), *claims_to_lack_memory(device)) == 1
+
+
+@pytest.mark.gpu
+def test_where_memory_is_scarce_it_is_tried_again_without_them(envs):
+    env = envs("cuda")
+    fifth = env.machine().gpu.memory_bytes // 5
+    greedy = task(f"return x + x.new_ones({fifth // 4}).max()")
+    assert env.validate(greedy).status == env.validate(task("return x + 1", inputs="torch.randn(4)")).status
+    assert runners_used(env, greedy, *claims_to_lack_memory("cuda")) == 2
+
+
+def test_a_reference_that_fails_as_a_submission_is_found_out_once(envs, device):
+    fails_there = task("assert __name__ == 'task', secrets.token_hex(); return x * 2", extra="import secrets")
+    first, second = (envs(device).validate(fails_there) for _ in range(2))
+    assert (first.status, "fails as a submission" in first.cause) == ("task_error", True)
+    assert second.cause == first.cause
