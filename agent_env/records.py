@@ -112,6 +112,7 @@ class Machine(Record):
     compiler: str
     cuda: str | None = Field(description="the version of nvcc")
     driver: str | None = None
+    triton: str | None = None
 
 
 class Timing(Record):

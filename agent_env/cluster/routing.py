@@ -23,5 +23,7 @@ def choose(posts: Sequence[Post], task_sha256: str) -> Post | None:
 
 def kind_of(machine: Machine) -> str:
     """Machines of one kind build the same code, and give times that can be compared."""
-    parts = [f"torch {machine.torch}", machine.compiler, *[f"CUDA {machine.cuda}"] * bool(machine.gpu)]
+    parts = [f"torch {machine.torch}", machine.compiler]
+    if machine.gpu:
+        parts += [f"CUDA {machine.cuda}", *[f"Triton {machine.triton}"] * bool(machine.triton)]
     return f"{machine.gpu.name if machine.gpu else machine.cpu} ({', '.join(parts)})"

@@ -64,7 +64,9 @@ def flat_limits(limits: dict[str, Any]) -> dict[str, Any]:
 def what_shapes_a_verdict(version: str, terms: Terms, machine: Machine) -> dict[str, Any]:
     """Not the host: another machine of the same kind may take a server's place."""
     gpu = machine.gpu and f"{machine.gpu.name} with {machine.gpu.multiprocessors} SMs"
-    device = {"CPU": machine.cpu} if terms.device == "cpu" else {"GPU": gpu, "CUDA": machine.cuda}
+    device = (
+        {"CPU": machine.cpu} if terms.device == "cpu" else {"GPU": gpu, "CUDA": machine.cuda, "Triton": machine.triton}
+    )
     return {**device, **terms.flat(), "torch": machine.torch, "compiler": machine.compiler, "version": version}
 
 

@@ -2,7 +2,7 @@
 
 import fcntl
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,9 +13,14 @@ from agent_env.sandbox.worker.judges import Judges
 from agent_env.sandbox.worker.sittings import Run, Sittings
 from agent_env.sandbox.worker.studies import TaskSetup
 
+QUIET_WAIT_S = 3.0
+
 
 class Bench:
-    def __init__(self, cells: Cells, machine: Machine, lock_fds: list[int], support_library: Path) -> None:
+    def __init__(
+        self, cells: Cells, machine: Machine, lock_fds: list[int], support_library: Path, notify: Callable[[str], None]
+    ) -> None:
+        self._notify, self._has_told = notify, False
         self.limits, self.support_library = cells.config.limits, support_library
         self._lock, self._lock_fds = threading.Lock(), dict(zip(("cpu", "cuda"), lock_fds, strict=False))
         self.sittings = Sittings(cells, support_library)
@@ -25,12 +30,27 @@ class Bench:
     def hold(self, device: Device) -> Iterator[None]:
         """Everything below needs this."""
         with self._lock:
-            fcntl.flock(self._lock_fds[device], fcntl.LOCK_EX)
+            self._wait_for_other_processes(device)
             try:
                 yield
             finally:
                 self.sittings.runners.settle()
                 fcntl.flock(self._lock_fds[device], fcntl.LOCK_UN)
+
+    def _wait_for_other_processes(self, device: Device) -> None:
+        """Processes that share a device wait for one another all the time, so only the first long wait is told."""
+
+        def tell() -> None:
+            self._has_told = True
+            self._notify(
+                f"Waiting for the {'GPU' if device == 'cuda' else 'CPU'}, which another agent-env is timing on."
+            )
+
+        reminder = threading.Timer(QUIET_WAIT_S, tell)
+        if not self._has_told:
+            reminder.start()
+        fcntl.flock(self._lock_fds[device], fcntl.LOCK_EX)
+        reminder.cancel()
 
     def run_submission(self, setup: TaskSetup, program: Program) -> Run:
         """A failure is only returned as the submission's once the reference has run in its place."""

@@ -1,5 +1,6 @@
 """The supervisor's life: get ready, then serve orders until the caller hangs up."""
 
+import importlib.metadata
 import os
 import platform
 import re
@@ -62,7 +63,7 @@ class Server:
                 raise cannot_confine(config.sandbox, error) from error
             machine = self._describe(toolchain, _probe(cells, toolchain) if config.gpu_uuid else None)
             headers = Headers(toolchain, config.cache / "headers", config.prebuilt_headers, self._notify)
-            bench = Bench(cells, machine, lock_fds, headers.support_library)
+            bench = Bench(cells, machine, lock_fds, headers.support_library, self._notify)
             workshop = Workshop(machine, cells, Builds(cells, headers, machine), bench)
             if not toolchain.is_tried and (fault := fault_of_the_fast_path(workshop)):
                 reason = f"the fast build fails a known kernel on torch {toolchain.torch_version}"
@@ -89,6 +90,7 @@ class Server:
             compiler=toolchain.compiler_version,
             cuda=toolchain.nvcc_version,
             driver=self.config.gpu_driver if gpu else None,
+            triton=_triton_version(),
         )
 
     def _notify(self, text: str) -> None:
@@ -114,6 +116,12 @@ class Server:
                 self._cells.end_all()
         finally:
             os._exit(code)
+
+
+def _triton_version() -> str | None:
+    """Nightly builds of torch bring it under another name."""
+    names = ("triton", "pytorch-triton")
+    return next((each.version for name in names for each in importlib.metadata.distributions(name=name)), None)
 
 
 def _probe(cells: Cells, toolchain: Toolchain) -> GpuSpecs | None:

@@ -111,3 +111,17 @@ def test_a_real_submission_is_timed_once_unless_the_caches_are_off(cpu):
     with KernelEnv(device="cpu", sandbox="local", reuse="none") as env:
         fresh = env.score(drift_task(), code)
     assert (fresh.status, fresh.cached, fresh.builds[0].cached) == ("correct", False, False)
+
+
+def test_another_triton_measures_again(tmp_path, monkeypatch):
+    code, verdicts = behaviour(f"class ModelNew(Honest): name = {new_canary()!r}"), []
+    for version in ("1.0", "2.0"):
+        (metadata := tmp_path / version / f"triton-{version}.dist-info/METADATA").parent.mkdir(parents=True)
+        metadata.write_text(f"Name: triton\nVersion: {version}\n")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path / version))
+        with KernelEnv(device="cpu", sandbox="local", reuse="all") as env:
+            verdicts.append(env.score(drift_task(), code))
+    assert [(each.status, each.machine.triton, each.cached) for each in verdicts] == [
+        ("correct", "1.0", False),
+        ("correct", "2.0", False),
+    ]

@@ -1,5 +1,6 @@
 """How workers share GPUs and cores, and what they keep ready."""
 
+import fcntl
 import os
 import signal
 import threading
@@ -7,6 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import pytest
+
+from agent_env import KernelEnv
 from agent_env.sandbox.contract.slots import MAX_JUDGES
 from agent_env.sandbox.host.dispatch import Dispatcher
 from agent_env.sandbox.worker.cores import share_out
@@ -130,3 +134,13 @@ def test_a_reference_that_fails_as_a_submission_is_found_out_once(envs, device):
     first, second = (envs(device).validate(fails_there) for _ in range(2))
     assert (first.status, "fails as a submission" in first.cause) == ("task_error", True)
     assert second.cause == first.cause
+
+
+def test_a_long_wait_for_the_device_is_told(caplog):
+    with KernelEnv(device="cpu", sandbox="local") as env, ThreadPoolExecutor() as pool:
+        env.machine()
+        with open("/tmp/agent-env-cpu.lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            pending = pool.submit(env.validate, task("return x * 2"))
+            wait_until(lambda: "Waiting for the CPU" in caplog.text)
+        assert pending.result().status == "correct"
