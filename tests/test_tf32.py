@@ -101,7 +101,9 @@ def test_a_worker_admits_and_times_a_task_once_for_each_value(monkeypatch):
     cells = MagicMock(**{"config.limits": Limits(), "spawn.return_value.exit_code": None})
     channel = cells.spawn.return_value.channel
     channel.receive.return_value = Admitted()
-    run = MagicMock(return_value=Run(Findings(outcome="correct", timing=timing(1), dossier=b"learnt"), None, None))
+    run = MagicMock(
+        return_value=Run(Findings(outcome="correct", timing=timing(1), dossier=b"learnt"), None, None, False)
+    )
     monkeypatch.setattr(Sittings, "run", run)
     judges = Judges(cells, MagicMock(gpu=None), Sittings(cells, Path("support.so")))
     for tf32 in (True, False, True, False):

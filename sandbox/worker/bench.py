@@ -42,9 +42,7 @@ class Bench:
 
         def tell() -> None:
             self._has_told = True
-            self._notify(
-                f"Waiting for the {'GPU' if device == 'cuda' else 'CPU'}, which another agent-env is timing on."
-            )
+            self._notify(f"Waiting for the {'GPU' if device == 'cuda' else 'CPU'}, which another agent-env is using.")
 
         reminder = threading.Timer(QUIET_WAIT_S, tell)
         if not self._has_told:
