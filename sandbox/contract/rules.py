@@ -11,5 +11,7 @@ BIAS_FLOOR = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-3, "bfloat16": 8e-
 # A row or column that is smaller than its output by this factor is checked at this many times its own scale.
 SMALL_ROW_FACTOR = 8.0
 LARGE_SCALE, SMALL_SCALE = 8.0, 0.25
+# For a reference that normalises, so that its epsilon shows.
+TINY_SCALE = 1 / 1024
 # CUDA code is compiled for this card where there is none to ask.
 DEFAULT_CAPABILITY = "9.0"

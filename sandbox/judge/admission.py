@@ -5,17 +5,20 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
 
 from agent_env.sandbox.contract.arena import ALIGNMENT, round_up, synchronize
 from agent_env.sandbox.contract.pickling import HiddenTensor
+from agent_env.sandbox.contract.rules import TINY_SCALE
 from agent_env.sandbox.contract.trees import tensors_in
 from agent_env.sandbox.judge import draws, soundness
 from agent_env.sandbox.judge.calibration import Calibration, Unstable
 from agent_env.sandbox.judge.choices import OtherChoices
 from agent_env.sandbox.judge.draws import UNCHANGED, Change, Draw, Variant
+from agent_env.sandbox.judge.epsilon import has_epsilon
 from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.reference import NORMAL_FORM, Reference, UnknownWrite
 from agent_env.sandbox.judge.results import Output
@@ -32,6 +35,7 @@ SIZE_DRAWS, SIZE_BUDGET_S = 32, 0.05
 HEADROOM_FOR_VARYING_SIZES = 2
 SECOND_LOOK_DRAWS = 8
 CORNER = 16
+MAX_NORMALISED_INPUTS = 2
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class _Admission:
         answer_s, workspace_bytes = self._first_answers()
         self._observe()
         tolerances = {self.plain: self._calibrate_plain()}
-        for variant in self._variants(free):
+        for variant in chain(self._variants(free), self._tiny_variant(list(free), tolerances[self.plain])):
             if variant not in tolerances and self._keeps_finite(variant):
                 with self._unusual(variant):
                     tolerances[variant] = self._calibrate(variant)
@@ -215,6 +219,17 @@ class _Admission:
         if len(free) > 1:
             # Opposite scales cancel in a product, so once they are all large together.
             yield self._variant({group: max(each, key=lambda change: change.scale) for group, each in choices.items()})
+
+    def _tiny_variant(self, free: list[tuple[int, ...]], tolerances: list[Tolerance]) -> Iterator[Variant]:
+        """Of the first inputs, since a norm's weights come after what it normalises."""
+        for count in range(1, min(len(free), MAX_NORMALISED_INPUTS) + 1):
+            variant, found = self._variant(dict.fromkeys(free[:count], Change(scale=TINY_SCALE))), False
+            if draws.describe_variant(variant, self.reference.input_names) not in self.fatal:
+                with self._unusual(variant):
+                    found = has_epsilon(self.reference, self._draw(self.plain), list(chain(*free[:count])), tolerances)
+            if found:
+                yield variant
+                return
 
     def _variant(self, changes: dict[tuple[int, ...], Change]) -> Variant:
         by_position = {at: change for group, change in changes.items() for at in group}

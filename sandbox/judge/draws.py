@@ -12,6 +12,7 @@ from agent_env.sandbox.contract.messages import TensorPlace
 from agent_env.sandbox.contract.pickling import pickle_places
 from agent_env.sandbox.contract.rules import LARGE_SCALE, SMALL_SCALE
 from agent_env.sandbox.contract.trees import map_leaves, tensors_in
+from agent_env.sandbox.judge.tensors import chunks
 
 SAMPLE = 4096
 
@@ -22,7 +23,7 @@ class Change:
     scale: float = 1.0
 
     def __str__(self) -> str:
-        return " and ".join(["mixed signs"] * self.signed + [f"scaled by {self.scale:g}"] * (self.scale != 1))
+        return " and ".join(["mixed signs"] * self.signed + [f"scaled by {self.scale:.3g}"] * (self.scale != 1))
 
 
 UNCHANGED = Change()
@@ -168,6 +169,9 @@ def nudged(arguments: list[Any], continuous: set[int], tf32: bool) -> list[Any]:
 
     def nudge(values: torch.Tensor) -> torch.Tensor:
         dtype = torch.float16 if tf32 and values.dtype == torch.float32 else values.dtype
-        return jittered(values, torch.finfo(dtype).eps * (4 if dtype.itemsize > 2 else 1))
+        share, moved = torch.finfo(dtype).eps * (4 if dtype.itemsize > 2 else 1), torch.empty_like(values)
+        for part, target in zip(chunks(values), chunks(moved), strict=True):
+            target.copy_(jittered(part, share))
+        return moved
 
     return map_storages(arguments, continuous, nudge)

@@ -102,7 +102,9 @@ def _same_constant(constant: float, weight: Weight) -> bool:
 
 def _same_values(own: torch.Tensor, values: torch.Tensor) -> bool:
     alike = not is_lazy(own) and (own.layout, own.dtype, own.numel()) == (values.layout, values.dtype, values.numel())
-    return alike and torch.equal(own.reshape(-1).to(values.device), values.reshape(-1))
+    return alike and torch.equal(
+        *(each.contiguous().view(-1).view(torch.uint8).to(values.device) for each in (own, values))
+    )
 
 
 def _attributes_of(model: torch.nn.Module) -> list[torch.Tensor]:

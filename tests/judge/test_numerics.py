@@ -258,6 +258,16 @@ KINDS = {
         ["return own(x / x.abs().amax(1, True).log2().floor().exp2())"],
         {"return own(x / x.abs().amax(1, True))": "differ"},
     ),
+    "a norm's epsilon": (
+        task(
+            "return F.rms_norm(x + y, [64], None, 1e-6), x + y",
+            "torch.randn(9, 64).half(), torch.randn(9, 64).half()",
+            "x, y",
+        ),
+        {"arguments": "x, y"},
+        ["s = x.float() + y; return own((s * (s.square().mean(1, True) + 1e-6).rsqrt()).half()), x + y"],
+        {f"return own(F.rms_norm(x + y, [64], None, {eps})), x + y": "`y` scaled by 0.000977" for eps in (0.0, 1e-5)},
+    ),
     "roundings that are the point": (
         task("high = x.bfloat16(); return high, (x - high.float()).bfloat16()"),
         {},
