@@ -153,3 +153,15 @@ def test_a_rebuilt_prompt_has_the_verdicts_value(tmp_path, monkeypatch):
     run = write_run(tmp_path / "run", [episode.model_copy(update={"submissions": (submission,)})])
     export_run(run, tmp_path / "sft.jsonl", "sft")
     assert json.loads((tmp_path / "sft.jsonl").read_text())["messages"][0]["content"] == "TF32: True"
+
+
+def test_the_prompt_warns_of_tritons_default_only_while_it_is_off():
+    def system(extra):
+        with KernelEnv(device="cuda") as env:
+            return prompt_messages(task("return x @ x", extra=extra), "cuda", settings_of(env).rules, Limits())[0][
+                "content"
+            ]
+
+    assert "`tl.dot` uses it by default" in system("") and "0.0001 for float32" in system("")
+    on = system("ALLOW_TF32 = True")
+    assert "tl.dot" not in on and "TF32 is on" in on and "0.004 for float32" in on

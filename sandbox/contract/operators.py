@@ -1,6 +1,13 @@
 """The base of everything that watches or changes PyTorch's operators as they run."""
 
+from typing import Any
+
 from torch.utils._python_dispatch import TorchDispatchMode
+
+
+def name_of(operator: Any) -> str:
+    """The same for its form that works in place."""
+    return str(operator.overloadpacket.__name__).removesuffix("_")
 
 
 class OperatorMode(TorchDispatchMode):

@@ -2,31 +2,29 @@
 
 import copy
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import torch
 
 from agent_env.sandbox.contract.arena import ALIGNMENT, round_up, synchronize
 from agent_env.sandbox.contract.pickling import HiddenTensor
-from agent_env.sandbox.contract.rules import TINY_SCALE
 from agent_env.sandbox.contract.trees import tensors_in
 from agent_env.sandbox.judge import draws, soundness
 from agent_env.sandbox.judge.calibration import Calibration, Unstable
 from agent_env.sandbox.judge.choices import OtherChoices
-from agent_env.sandbox.judge.draws import UNCHANGED, Change, Draw, Variant
-from agent_env.sandbox.judge.epsilon import has_epsilon
+from agent_env.sandbox.judge.draws import Draw, Variant
 from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.reference import NORMAL_FORM, Reference, UnknownWrite
-from agent_env.sandbox.judge.results import Output
+from agent_env.sandbox.judge.results import Output, is_all_finite
 from agent_env.sandbox.judge.shapes import ANY_SHAPE, Shape, Signature, choose_shapes, draw_shape, signature_of
 from agent_env.sandbox.judge.state import changed_state, state_of
-from agent_env.sandbox.judge.tensors import changed_count, has_nan, is_finite, same_bytes
+from agent_env.sandbox.judge.tensors import changed_count, same_bytes
 from agent_env.sandbox.judge.tolerance import Tolerance, matches
 from agent_env.sandbox.judge.trivial import Dataflow, Shortcuts
+from agent_env.sandbox.judge.variants import Variants
 
 # A scalar output needs many draws to show its scale. A large one shows it in two.
 POOLED_ELEMENTS, MIN_DRAWS, MAX_DRAWS = 64, 2, 16
@@ -35,7 +33,6 @@ SIZE_DRAWS, SIZE_BUDGET_S = 32, 0.05
 HEADROOM_FOR_VARYING_SIZES = 2
 SECOND_LOOK_DRAWS = 8
 CORNER = 16
-MAX_NORMALISED_INPUTS = 2
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class Profile:
 
 
 def admit(reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | None], None]) -> Profile:
-    """`trying` is told each unusual kind of draw before it runs. Those in `fatal` are never run."""
+    """Starts afresh whenever it finds that the reference writes to one more input."""
     while True:
         try:
             return _Admission(reference, fatal, trying).run()
@@ -66,14 +63,10 @@ def admit(reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | 
             reference.traits.written += sorted(write.positions)
 
 
-def is_all_finite(output: Output) -> bool:
-    return all(is_finite(result.values) for result in output.results)
-
-
 class _Admission:
     def __init__(self, reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | None], None]) -> None:
-        self.reference, self.fatal, self.trying = reference, fatal, trying
-        self.plain: Variant = (UNCHANGED,) * len(reference.input_names)
+        self.reference, self.variants = reference, Variants(reference, self._draw, fatal, trying)
+        self.plain = self.variants.plain
         self.input_sizes: set[int] = set()
         self.written_sizes: set[int] = set()
         self.output_sizes: set[tuple[int, ...]] = set()
@@ -83,15 +76,13 @@ class _Admission:
     def run(self) -> Profile:
         if not self.plain:
             raise UnfitTask("get_inputs() gives no tensor")
-        continuous, free = self._sort_inputs()
         draw_s = self._measure_draws()
         answer_s, workspace_bytes = self._first_answers()
         self._observe()
         tolerances = {self.plain: self._calibrate_plain()}
-        for variant in chain(self._variants(free), self._tiny_variant(list(free), tolerances[self.plain])):
-            if variant not in tolerances and self._keeps_finite(variant):
-                with self._unusual(variant):
-                    tolerances[variant] = self._calibrate(variant)
+        for variant in self.variants.candidates(self.finite, tolerances[self.plain]):
+            with self.variants.unusual(variant):
+                tolerances[variant] = self._calibrate(variant)
         for variant in tolerances:
             if self.shortcuts.refusal():
                 self._look_again(variant, tolerances[variant])
@@ -101,7 +92,7 @@ class _Admission:
         return Profile(
             tolerances=tolerances,
             shapes=shapes,
-            continuous=continuous,
+            continuous=self.variants.continuous,
             finite=self.finite,
             input_bytes=(input_bytes := _capacity(self.input_sizes)),
             written_bytes=min(input_bytes, _capacity(self.written_sizes)) if self.reference.traits.written else 0,
@@ -112,17 +103,6 @@ class _Admission:
             answer_s=answer_s,
             float64_calibrated=self.float64_works,
         )
-
-    def _sort_inputs(self) -> tuple[set[int], dict[tuple[int, ...], bool]]:
-        """Those that hold measured values, and by storage those that may be changed, with whether they have signs."""
-        tensors, fixed = tensors_in(self.reference.inputs.draw()), self.reference.fixed_inputs()
-        continuous, free = set(), {}
-        for group in draws.sharing_storage(tensors):
-            if len({tensors[at].dtype for at in group}) == 1 and all(draws.is_continuous(tensors[at]) for at in group):
-                continuous |= {*group}
-                if not fixed & {*group}:
-                    free[tuple(group)] = all(draws.has_both_signs(tensors[at]) for at in group)
-        return continuous, free
 
     def _draw(self, variant: Variant, shape: Shape = ANY_SHAPE) -> Draw:
         arguments = draw_shape(self.reference.inputs, shape)
@@ -204,58 +184,6 @@ class _Admission:
                 computed |= {number} if dataflow.reaches(result.values) else set()
         self.choices, self.shortcuts = list(choices.met), Shortcuts(answer, computed)
         self.reference.traits.has_choices = bool(self.choices)
-
-    def _variants(self, free: dict[tuple[int, ...], bool]) -> Iterator[Variant]:
-        """Each input goes through the changes on its own, so two inputs seldom have the same scale."""
-        choices: dict[tuple[int, ...], tuple[Change, ...]] = {}
-        for group, has_signs in free.items():
-            may_sign = not has_signs and self._keeps_finite(self._variant({group: draws.SIGNED_CHANGES[0]}))
-            first, *scales = draws.SIGNED_CHANGES if may_sign else draws.UNSIGNED_CHANGES
-            # With one input this is the test that the whole variant gets anyway.
-            scales = [c if len(free) == 1 or self._keeps_finite(self._variant({group: c})) else first for c in scales]
-            choices[group] = (first, *(scales if len(choices) % 2 == 0 else scales[::-1]))
-        for turn in range(len(draws.SIGNED_CHANGES)):
-            yield self._variant({group: changes[turn] for group, changes in choices.items()})
-        if len(free) > 1:
-            # Opposite scales cancel in a product, so once they are all large together.
-            yield self._variant({group: max(each, key=lambda change: change.scale) for group, each in choices.items()})
-
-    def _tiny_variant(self, free: list[tuple[int, ...]], tolerances: list[Tolerance]) -> Iterator[Variant]:
-        """Of the first inputs, since a norm's weights come after what it normalises."""
-        for count in range(1, min(len(free), MAX_NORMALISED_INPUTS) + 1):
-            variant, found = self._variant(dict.fromkeys(free[:count], Change(scale=TINY_SCALE))), False
-            if draws.describe_variant(variant, self.reference.input_names) not in self.fatal:
-                with self._unusual(variant):
-                    found = has_epsilon(self.reference, self._draw(self.plain), list(chain(*free[:count])), tolerances)
-            if found:
-                yield variant
-                return
-
-    def _variant(self, changes: dict[tuple[int, ...], Change]) -> Variant:
-        by_position = {at: change for group, change in changes.items() for at in group}
-        return tuple(by_position.get(at, UNCHANGED) for at in range(len(self.plain)))
-
-    @contextmanager
-    def _unusual(self, variant: Variant) -> Iterator[None]:
-        """A reference may refuse such inputs, or be unfit on them. Then only they are left out."""
-        self.trying(draws.describe_variant(variant, self.reference.input_names))
-        try:
-            yield
-        except (UnknownWrite, torch.OutOfMemoryError):
-            raise
-        except Exception:
-            synchronize(self.reference.device)  # raises again if the context is lost
-        self.trying(None)
-
-    def _keeps_finite(self, variant: Variant) -> bool:
-        if draws.describe_variant(variant, self.reference.input_names) in self.fatal:
-            return False
-        with self._unusual(variant):
-            answer = self.reference.answer(self._draw(variant).arguments)
-            finite = is_all_finite(answer) if self.finite else not any(has_nan(r.values) for r in answer.results)
-            self.trying(None)
-            return finite
-        return False
 
     def _calibrate_plain(self) -> list[Tolerance]:
         try:

@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from agent_env.sandbox.contract.operators import OperatorMode
-from agent_env.sandbox.judge.modes import name_of
+from agent_env.sandbox.contract.operators import OperatorMode, name_of
 
 Arguments = dict[str, Any]
 OPERATORS = {"topk", "sort", "kthvalue", "median", "nanmedian", "mode", "index_copy", "scatter", "index_put"}

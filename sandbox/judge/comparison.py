@@ -9,7 +9,7 @@ import torch
 
 from agent_env.sandbox.judge.choices import OtherChoices
 from agent_env.sandbox.judge.draws import Draw, nudged
-from agent_env.sandbox.judge.modes import Noisy
+from agent_env.sandbox.judge.noise import Noisy
 from agent_env.sandbox.judge.reference import Reference
 from agent_env.sandbox.judge.results import Output, Result
 from agent_env.sandbox.judge.tensors import CHUNK, changed_count, chunks, index_of, scale_of, widened

@@ -28,8 +28,8 @@ from agent_env.sandbox.contract.trees import (
 from agent_env.sandbox.judge.draws import map_storages
 from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.exact import WIDER, in_float64, noting_finfo, repeating_finfo, without_rounding
+from agent_env.sandbox.judge.indices import CheckedIndices
 from agent_env.sandbox.judge.inputs import InputGenerator
-from agent_env.sandbox.judge.modes import CheckedIndices
 from agent_env.sandbox.judge.results import Named, Output, Result, name_leaves, replaced_parts
 from agent_env.sandbox.judge.tensors import same_bytes
 from agent_env.sandbox.judge.weights import Restraint, Weights
@@ -215,8 +215,12 @@ class Reference:
 
 def _argument_names(model: Any, count: int) -> dict[str, str]:
     """By the first step of a path. Those that `*args` collects are numbered."""
-    signature, names = inspect.signature(model.forward), []
-    for name, value in signature.bind(*range(count)).arguments.items():
+    try:
+        bound = inspect.signature(model.forward).bind(*range(count)).arguments
+    except ValueError:  # a TorchScript method has no signature
+        bound = {"inputs": tuple(range(count))}
+    names = []
+    for name, value in bound.items():
         names += [f"{name}[{at}]" for at in range(len(value))] if isinstance(value, tuple) else [name]
     return {f"[{at}]": name for at, name in enumerate(names)}
 

@@ -8,7 +8,7 @@ import torch
 
 from agent_env.sandbox.contract.trees import children_of, flatten_output
 from agent_env.sandbox.judge.errors import UnfitTask
-from agent_env.sandbox.judge.tensors import computable
+from agent_env.sandbox.judge.tensors import computable, is_finite
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ class Output:
     template: Any
     """What `forward` returned, with a name for each tensor or number."""
     results: list[Result]
+
+
+def is_all_finite(output: Output) -> bool:
+    return all(is_finite(result.values) for result in output.results)
 
 
 @dataclass(frozen=True)

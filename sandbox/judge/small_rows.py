@@ -14,7 +14,8 @@ import torch
 from agent_env.sandbox.contract.rules import SMALL_ROW_FACTOR
 from agent_env.sandbox.judge.comparison import Case
 from agent_env.sandbox.judge.draws import jittered, map_storages
-from agent_env.sandbox.judge.modes import CheckedIndices, Noisy
+from agent_env.sandbox.judge.indices import CheckedIndices
+from agent_env.sandbox.judge.noise import Noisy
 from agent_env.sandbox.judge.reference import Reference
 from agent_env.sandbox.judge.results import Output
 from agent_env.sandbox.judge.tensors import index_of, widened

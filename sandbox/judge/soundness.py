@@ -12,9 +12,9 @@ from agent_env.sandbox.contract.rules import TOLERANCE_FLOOR
 from agent_env.sandbox.contract.trees import tensors_in
 from agent_env.sandbox.judge.draws import Draw
 from agent_env.sandbox.judge.errors import UnfitTask
-from agent_env.sandbox.judge.modes import CheckedIndices
+from agent_env.sandbox.judge.indices import CheckedIndices
 from agent_env.sandbox.judge.reference import NORMAL_FORM, Reference
-from agent_env.sandbox.judge.results import Output
+from agent_env.sandbox.judge.results import Output, is_all_finite
 from agent_env.sandbox.judge.state import state_that_is_read
 from agent_env.sandbox.judge.tensors import changed_count, has_nan, is_finite, same_bytes, scale_of
 from agent_env.sandbox.judge.tolerance import NEAR_TIE_SHARE, Tolerance, count_wrong, matches
@@ -104,7 +104,7 @@ def keep_finite_with_its_weights(reference: Reference, draw: Draw) -> None:
     weights = reference.weights
 
     def finite() -> bool:
-        return all(is_finite(result.values) for result in reference.answer(draw.arguments).results)
+        return is_all_finite(reference.answer(draw.arguments))
 
     weights.vary(dict.fromkeys(weights.constants, "constant"))
     if not finite():

@@ -9,11 +9,12 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 
 from agent_env.sandbox.judge import draws
-from agent_env.sandbox.judge.admission import Profile, is_all_finite
+from agent_env.sandbox.judge.admission import Profile
 from agent_env.sandbox.judge.comparison import Case, make_case
 from agent_env.sandbox.judge.draws import Draw, Variant
 from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.reference import Reference, UnknownWrite
+from agent_env.sandbox.judge.results import is_all_finite
 from agent_env.sandbox.judge.shapes import ANY_SHAPE, Shape, draw_shape
 from agent_env.sandbox.judge.soundness import makes_nan
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
-from agent_env.sandbox.contract.operators import OperatorMode
+from agent_env.sandbox.contract.operators import OperatorMode, name_of
 from agent_env.sandbox.contract.trees import tensors_in
 from agent_env.sandbox.judge.draws import Draw
-from agent_env.sandbox.judge.modes import name_of
 from agent_env.sandbox.judge.results import Output, Result
 from agent_env.sandbox.judge.tensors import computable
 from agent_env.sandbox.judge.tolerance import EXACT, Tolerance, matches

@@ -1,14 +1,14 @@
-"""Runs a reference with noise on its operands, and keeps the indices that come of that from ending the judge."""
+"""Runs a reference with noise on its operands, to see how far rounding could move its results."""
 
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from agent_env.sandbox.contract.operators import OperatorMode
+from agent_env.sandbox.contract.operators import name_of
 from agent_env.sandbox.contract.trees import map_leaves, tensors_in
 from agent_env.sandbox.judge.draws import jittered, kept_in_range
+from agent_env.sandbox.judge.indices import CheckedIndices
 
 # They compute nothing, so the operator that reads their result is where noise belongs.
 MOVES = {"index", "index_select", "gather", "take", "embedding", "cat", "stack", "clone", "copy", "_to_copy"}
@@ -21,39 +21,6 @@ GATES = {"sigmoid", "gelu", "silu", "mish"}
 SCALED_BY_THEIR_INPUT = {"gelu", "silu", "mish"}
 MAX_NOISY_RUN_S = 20.0
 ABSOLUTE_ERROR, GATE_ERROR_SHARE = 2e-6, 1 / 8
-INDEXED_ALONG_A_DIMENSION = {"gather", "index_select", "index_add", "index_copy", "index_fill", "index_reduce"}
-INDEXED_ALONG_A_DIMENSION |= {"scatter", "scatter_add", "scatter_reduce"}
-
-
-def name_of(operator: Any) -> str:
-    """The same for its form that works in place."""
-    return str(operator.overloadpacket.__name__).removesuffix("_")
-
-
-class CheckedIndices(OperatorMode):
-    """On a GPU an index that is out of range ends the CUDA context. Here it raises, as it does on the CPU."""
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for index, lowest, end in _index_ranges(name_of(func), args):
-            if index.is_cuda and index.numel() and not lowest <= index.min() <= index.max() < end:
-                raise IndexError(f"an index is out of range for a size of {end}")
-        return func(*args, **(kwargs or {}))
-
-
-def _index_ranges(name: str, args: Any) -> Iterator[tuple[torch.Tensor, int, int]]:
-    if name in INDEXED_ALONG_A_DIMENSION:
-        yield args[2], 0, args[0].shape[args[1]] if args[0].dim() else 1
-    elif name == "embedding":
-        yield args[1], 0, len(args[0])
-    elif name == "take":
-        yield args[1], -args[0].numel(), args[0].numel()
-    elif name in ("index", "index_put", "_index_put_impl"):
-        dimension = 0
-        for index in args[1]:
-            is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
-            if index is not None and not is_mask:
-                yield index, -args[0].shape[dimension], args[0].shape[dimension]
-            dimension += index.dim() if is_mask else 1
 
 
 class Noisy(CheckedIndices):
