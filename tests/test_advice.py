@@ -96,3 +96,9 @@ def test_the_compiled_baseline_is_really_compiled(envs, device):
     result = envs(device, baseline="best").score(dawdles, solution("return own(x * 2)", device=device))
     assert (result.status, result.baseline_mode) == ("correct", "compile"), result.feedback
     assert result.baseline.call_us < 20_000 and "under torch.compile" in result.feedback
+
+
+def test_a_write_is_counted_once_whether_or_not_it_is_returned(envs):
+    for forward, own_forward in (("return x.mul_(3)", "return own(x * 3)"), ("x.mul_(3)", "x.copy_(own(x * 3))")):
+        verdict = envs(advice=True).score(task(forward), solution(own_forward))
+        assert verdict.advice.bytes_moved == 2 * 64 * 64 * 4, verdict.feedback

@@ -162,7 +162,8 @@ class _Admission:
         soundness.refuse_deliberate_dropout(reference, draw)
         self.structure, self.finite = first.structure, is_all_finite(first)
         moved = [*tensors_in(draw.arguments), *reference.weights.tensors().values(), *first.returned.values()]
-        writes = [changed_count(r.values, r.before) * r.dtype.itemsize for r in first.results if r.before is not None]
+        written = [each for each in first.results if each.before is not None and each.name not in first.returned]
+        writes = [changed_count(each.values, each.before) * each.dtype.itemsize for each in written]
         self.bytes_moved = sum(tensor.nbytes for tensor in moved) + sum(writes)
         return answer_s, workspace_bytes
 
