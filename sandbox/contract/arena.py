@@ -49,10 +49,15 @@ def tensors_at(memory: torch.Tensor, places: Any, base: int = 0) -> Any:
     return map_leaves(places, TensorPlace, view)
 
 
+def element_bytes(place: TensorPlace) -> int:
+    """Of all its elements, without any gaps between them."""
+    size: int = torch.Size(place.shape).numel() * getattr(torch, place.dtype).itemsize
+    return size
+
+
 def _storage_at(memory: torch.Tensor, place: TensorPlace, base: int) -> torch.UntypedStorage:
-    start, size = memory.storage_offset() + base + place.offset, place.storage_bytes
-    if size is None:
-        size = torch.Size(place.shape).numel() * getattr(torch, place.dtype).itemsize
+    start = memory.storage_offset() + base + place.offset
+    size = element_bytes(place) if place.storage_bytes is None else place.storage_bytes
     storage: torch.UntypedStorage = memory.untyped_storage()[start : start + size]
     return storage
 

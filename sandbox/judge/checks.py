@@ -25,6 +25,8 @@ from agent_env.sandbox.judge.supply import Supply, secret
 from agent_env.sandbox.judge.tensors import sample_positions
 
 MIN_SET_ASIDE_CAP, SET_ASIDE_SHARE = 2, 0.1
+# Past this, the remaining calls are not waited for.
+HOPELESS_SET_ASIDE_SHARE = 0.5
 # To explain the errors of small rows takes runs of the reference. Once they have been explained, few calls get that.
 SURE_LOOKS, LOOK_SHARE, LOOK_S = 2, 0.2, 0.005
 DESCRIBED, SHOWN_WEIGHTS = 4, 4
@@ -64,11 +66,11 @@ class Checks:
             layout = report.layouts[report.layout_of_call[call]]
         except IndexError:
             raise PeerGarbled from None
-        if differences := layout_differences(layout, case.expected):
+        if differences := _layout_differences(layout, case.expected):
             raise self._failure(case, differences, report.launch_error)
         if (snapshot := outcome.snapshots[call]) is None:
             raise PeerGarbled
-        returned, places = tensors_of(layout, snapshot), draw.tensor_places()
+        returned, places = _tensors_of(layout, snapshot), draw.tensor_places()
         written = [tensor_at(snapshot[-1], places[at]) for at in self.reference.traits.written]
         published = self.arena_memory[call * len(draw.memory) : (call + 1) * len(draw.memory)]
         overwritten = overwritten_inputs(self.reference, draw, published, returned)
@@ -84,7 +86,7 @@ class Checks:
         self.checked += 1
         if comparison.set_aside:
             self.set_aside.append(comparison.set_aside)
-            self._limit_set_aside(0.5)
+            self._limit_set_aside(HOPELESS_SET_ASIDE_SHARE)
         else:
             self._note_leans(answer)
 
@@ -176,7 +178,7 @@ def _listed(differences: Sequence[str]) -> str:
     return "\n".join([*differences[:DESCRIBED], *short])
 
 
-def layout_differences(layout: OutputLayout, expected: Output) -> list[str]:
+def _layout_differences(layout: OutputLayout, expected: Output) -> list[str]:
     if layout.structure != expected.structure[:MAX_STRUCTURE_CHARS]:
         return [f"forward returned {layout.structure[:200]}, where the reference returns {expected.structure[:200]}."]
     if {len(layout.shapes), len(layout.strides), len(layout.dtypes)} != {len(expected.returned)}:
@@ -193,7 +195,7 @@ def layout_differences(layout: OutputLayout, expected: Output) -> list[str]:
     return differences
 
 
-def tensors_of(layout: OutputLayout, snapshot: list[torch.Tensor]) -> list[torch.Tensor]:
+def _tensors_of(layout: OutputLayout, snapshot: list[torch.Tensor]) -> list[torch.Tensor]:
     """For a layout that has no differences. The snapshot may go on with the written inputs."""
     parts = zip(snapshot, layout.shapes, layout.strides, layout.dtypes, strict=False)
     return [tensor_at(memory, TensorPlace(offset=0, shape=a, stride=b, dtype=c)) for memory, a, b, c in parts]

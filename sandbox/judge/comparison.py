@@ -147,7 +147,6 @@ class _Suspect:
         self.unmatched = torch.ones_like(self.positions, dtype=torch.bool)
         self.unexplained = self.unmatched.clone()
         self.lowest = self.highest = widened(self.expected)
-        self.explained = not self.count
         self.may_be_a_near_tie = self.count <= MAX_EXPLAINED and not (self.got.isnan() & self.expected.isfinite()).any()
 
     def accept(self, exact: torch.Tensor) -> None:
@@ -168,7 +167,10 @@ class _Suspect:
             self.lowest, self.highest = self.lowest.fmin(other), self.highest.fmax(other)
             spread, got = self.highest - self.lowest, widened(self.got)
             self.unexplained &= ~((got >= self.lowest - spread) & (got <= self.highest + spread))
-        self.explained = not self.unexplained.any()
+
+    @property
+    def explained(self) -> bool:
+        return not self.unexplained.any()
 
     @property
     def is_wide(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
-from agent_env.sandbox.contract.arena import tensor_at
+from agent_env.sandbox.contract.arena import element_bytes, tensor_at
 from agent_env.sandbox.contract.messages import TensorPlace
 from agent_env.sandbox.judge.draws import Draw
 from agent_env.sandbox.judge.reference import Reference
@@ -30,7 +30,7 @@ def overwritten_inputs(
             at: place for at, place in enumerate(places) if (place.offset, place.storage_bytes) == (offset, size)
         }
         writable = [at for at in sharing if at in spared]
-        if any(_bytes_in(sharing[at]) == size for at in writable):
+        if any(element_bytes(sharing[at]) == size for at in writable):
             continue
         now, was = published[offset : offset + size], draw.memory[offset : offset + size]
         if writable:
@@ -48,11 +48,6 @@ def overwritten_inputs(
 
 def _is_within(path: tuple[str, ...], parts: Iterable[tuple[str, ...]]) -> bool:
     return any(path[: len(part)] == part for part in parts)
-
-
-def _bytes_in(place: TensorPlace) -> int:
-    size: int = torch.Size(place.shape).numel() * getattr(torch, place.dtype).itemsize
-    return size
 
 
 def _within(storage: torch.Tensor, place: TensorPlace) -> torch.Tensor:

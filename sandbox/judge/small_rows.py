@@ -5,7 +5,6 @@ scale. The reference tells them apart when it is run with noise, since terms tha
 """
 
 import math
-import random
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -18,6 +17,7 @@ from agent_env.sandbox.judge.indices import CheckedIndices
 from agent_env.sandbox.judge.noise import Noisy
 from agent_env.sandbox.judge.reference import Reference
 from agent_env.sandbox.judge.results import Output
+from agent_env.sandbox.judge.supply import secret
 from agent_env.sandbox.judge.tensors import index_of, widened
 from agent_env.sandbox.judge.tolerance import Tolerance
 
@@ -26,8 +26,6 @@ BLOCK_ELEMENTS, MAX_BLOCK_ELEMENTS, BLOCK_SHARE = 1 << 22, 1 << 26, 1 / 8
 MAX_NOISY_RUNS, NOISE_MARGIN = 32, 4.0
 # The noise is random, and so may miss a near-tie.
 MISSED_SHARE = 0.01
-
-secret = random.SystemRandom()
 
 
 class SmallRows:

@@ -3,7 +3,7 @@
 import fcntl
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from agent_env.records import Device, KernelTime, Machine
@@ -39,6 +39,9 @@ class Bench:
 
     def _wait_for_other_processes(self, device: Device) -> None:
         """Processes that share a device wait for one another all the time, so only the first long wait is told."""
+        with suppress(BlockingIOError):
+            fcntl.flock(self._lock_fds[device], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
 
         def tell() -> None:
             self._has_told = True
