@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from agent_env.jobs import Job, Result
 from agent_env.records import Machine, Task, Verdict
 
 
@@ -13,6 +14,8 @@ class Scorer(Protocol):
         """How many submissions at once keep it busy."""
 
     def machine(self) -> Machine: ...
+
+    def run(self, job: Job[Result]) -> Result: ...
 
     def score(self, task: Task, code: str) -> Verdict: ...
 

@@ -5,11 +5,13 @@ import secrets
 import weakref
 from collections.abc import Collection
 from functools import cache, partial
+from typing import cast
 
 from agent_env.cluster.actor import code_version
 from agent_env.cluster.fleet import Fleet
 from agent_env.cluster.post import ActorLost, Post, Recipe
 from agent_env.cluster.routing import kind_of
+from agent_env.jobs import Job, Result, ScoreJob
 from agent_env.records import Device, Limits, Machine, Method, Reuse, Sandbox, Status, Task, Verdict
 from agent_env.sandbox.contract.control import control_code, control_task
 from agent_env.sandbox.contract.tf32 import uses_tf32
@@ -44,6 +46,10 @@ class RayScorer:
 
     def machine(self) -> Machine:
         return self._fleet.machine()
+
+    def run(self, job: Job[Result]) -> Result:
+        verdict = self.score(job.task, job.kernel_code) if isinstance(job, ScoreJob) else self.validate(job.task)
+        return cast(Result, verdict)
 
     def score(self, task: Task, code: str) -> Verdict:
         if isinstance(screened := screen(task, code, self._method, self._limits), Verdict):

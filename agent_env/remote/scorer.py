@@ -3,9 +3,11 @@
 import logging
 import secrets
 from http import HTTPStatus
+from typing import cast
 
 from pydantic import ValidationError
 
+from agent_env.jobs import Job, Result, ScoreJob
 from agent_env.records import Machine, Method, Status, Task, Verdict
 from agent_env.remote.agreement import changes, fetch_info
 from agent_env.remote.link import Link, Unanswered
@@ -30,6 +32,10 @@ class RemoteScorer:
 
     def machine(self) -> Machine:
         return self._agreed.machine
+
+    def run(self, job: Job[Result]) -> Result:
+        verdict = self.score(job.task, job.kernel_code) if isinstance(job, ScoreJob) else self.validate(job.task)
+        return cast(Result, verdict)
 
     def score(self, task: Task, code: str) -> Verdict:
         terms = self._agreed.terms

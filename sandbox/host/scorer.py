@@ -5,8 +5,10 @@ import os
 import weakref
 from contextlib import closing
 from functools import cache, partial
+from typing import cast
 
 from agent_env.errors import SetupError
+from agent_env.jobs import Job, Result, ScoreJob
 from agent_env.records import Limits, Machine, Method, Reuse, Sandbox, Task, Verdict
 from agent_env.sandbox.host import image, local
 from agent_env.sandbox.host.connection import Connection
@@ -58,6 +60,10 @@ class SandboxScorer:
 
     def machine(self) -> Machine:
         return self._stations[0].machine()
+
+    def run(self, job: Job[Result]) -> Result:
+        verdict = self.score(job.task, job.kernel_code) if isinstance(job, ScoreJob) else self.validate(job.task)
+        return cast(Result, verdict)
 
     def score(self, task: Task, code: str) -> Verdict:
         if isinstance(screened := screen(task, code, self.method, self.limits), Verdict):

@@ -3,6 +3,7 @@
 from unittest.mock import patch
 
 from agent_env.cli import main
+from agent_env.jobs import ScoreJob
 from agent_env.records import Machine
 from agent_env.tools.feedback import with_feedback
 from tests.runs.samples import verdict
@@ -22,6 +23,9 @@ class NamedScorer:
     def machine(self):
         machine = Machine(sandbox="none", gpu=None, cpu="a test's", torch="2", compiler="g++", cuda=None)
         return machine.model_copy(update={"gpu": self.gpu})
+
+    def run(self, job):
+        return self.score(job.task, job.kernel_code) if isinstance(job, ScoreJob) else self.validate(job.task)
 
     def score(self, task, code):
         self.scored.append(code)
