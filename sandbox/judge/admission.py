@@ -23,7 +23,7 @@ from agent_env.sandbox.judge.shapes import ANY_SHAPE, Shape, Signature, choose_s
 from agent_env.sandbox.judge.state import changed_state, state_of
 from agent_env.sandbox.judge.tensors import changed_count, same_bytes
 from agent_env.sandbox.judge.tolerance import Tolerance, matches
-from agent_env.sandbox.judge.trivial import Dataflow, Shortcuts
+from agent_env.sandbox.judge.trivial import Dataflow, TrivialAnswers
 from agent_env.sandbox.judge.variants import Variants
 
 # A scalar output needs many draws to show its scale. A large one shows it in two.
@@ -84,9 +84,9 @@ class _Admission:
             with self.variants.unusual(variant):
                 tolerances[variant] = self._calibrate(variant)
         for variant in tolerances:
-            if self.shortcuts.refusal():
+            if self.trivial.refusal():
                 self._look_again(variant, tolerances[variant])
-        if reason := self.shortcuts.refusal():
+        if reason := self.trivial.refusal():
             raise UnfitTask(reason)
         shapes = self._timed_shapes()
         return Profile(
@@ -105,7 +105,7 @@ class _Admission:
         )
 
     def _draw(self, variant: Variant, shape: Shape = ANY_SHAPE) -> Draw:
-        arguments = draw_shape(self.reference.inputs, shape)
+        arguments = draw_shape(self.reference.sampler, shape)
         self.input_sizes.add(size := draws.packed_bytes(arguments))
         self.signatures.add(signature_of(arguments))
         return draws.pack(arguments, variant, torch.zeros(size, dtype=torch.uint8, device=self.reference.device))
@@ -143,7 +143,7 @@ class _Admission:
         once = changed_state(state_of(fresh), reference.model) if fresh else {}
         starts = _starts_of(draw)
         del draw
-        draw, held, dice = self._draw(self.plain), 0, soundness.random_state(reference)
+        draw, held, rng_state = self._draw(self.plain), 0, soundness.random_state(reference)
         self.changing = [
             at for at, pair in enumerate(zip(starts, _starts_of(draw), strict=True)) if not same_bytes(*pair)
         ]
@@ -152,7 +152,7 @@ class _Admission:
             held = torch.cuda.memory_allocated()
         first, answer_s = self._timed(lambda: reference.answer(draw.arguments))
         workspace_bytes = torch.cuda.max_memory_allocated() - held if on_gpu else 0
-        if dice != soundness.random_state(reference):
+        if rng_state != soundness.random_state(reference):
             soundness.refuse_randomness(reference, draw, first)
         if reference.weights.constants and not is_all_finite(first):
             soundness.keep_finite_with_its_weights(reference, draw)
@@ -183,7 +183,7 @@ class _Admission:
             # A flag or a count may well be the same on every draw.
             if result.before is None and result.values.is_floating_point() and result.values.numel() > 1:
                 computed |= {number} if dataflow.reaches(result.values) else set()
-        self.choices, self.shortcuts = list(choices.met), Shortcuts(answer, computed)
+        self.choices, self.trivial = list(choices.met), TrivialAnswers(answer, computed)
         self.reference.traits.has_choices = bool(self.choices)
 
     def _calibrate_plain(self) -> list[Tolerance]:
@@ -204,7 +204,7 @@ class _Admission:
             self._add(calibrations, answer, draw, with_exact=small or count == 1)
             if count >= MIN_DRAWS and not small:
                 break
-            previous = answer if self.shortcuts.open else None
+            previous = answer if self.trivial.open else None
             del draw, answer
         else:
             answer = self._answer(draw := self._draw(variant))
@@ -215,7 +215,7 @@ class _Admission:
             self._refuse_common_ties(variant, [calibration.least() for calibration in calibrations])
             raise
         self._refuse_common_ties(variant, tolerances)
-        self.shortcuts.open = self.shortcuts.passing(draw, answer, previous, tolerances)
+        self.trivial.open = self.trivial.passing(draw, answer, previous, tolerances)
         del previous
         if variant == self.plain:
             again = [result.values for result in self._answer(draw).results]
@@ -248,15 +248,15 @@ class _Admission:
         passes, previous = [], self._answer(self._draw(variant))
         for _ in range(SECOND_LOOK_DRAWS):
             answer = self._answer(draw := self._draw(variant))
-            passes.append(self.shortcuts.passing(draw, answer, previous, tolerances))
+            passes.append(self.trivial.passing(draw, answer, previous, tolerances))
             previous = answer
             del draw, answer
-        self.shortcuts.keep_most_common(passes)
+        self.trivial.keep_most_common(passes)
 
     def _timed_shapes(self) -> list[Shape]:
         if len(self.signatures) == 1:
             return [ANY_SHAPE]
-        shapes, sizes = choose_shapes(self.reference.inputs)
+        shapes, sizes = choose_shapes(self.reference.sampler)
         self.input_sizes |= sizes
         for shape in shapes if len(shapes) > 1 else ():
             self._answer(self._draw(self.plain, shape))  # so that there is room for its outputs

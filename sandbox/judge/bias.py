@@ -1,4 +1,4 @@
-"""Finds a steady lean in errors that are each within the tolerance. Rounding errors average out, and mistakes don't."""
+"""Finds a steady bias in errors that are each within the tolerance. Rounding errors average out, and mistakes don't."""
 
 import math
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from agent_env.sandbox.judge.tolerance import Tolerance
 MIN_CALLS, STANDARD_ERRORS = 4, 4.0
 
 
-class Lean(NamedTuple):
+class CallBias(NamedTuple):
     """Of one output in one call. `along / weight` is the share by which its values are too large."""
 
     along: float
@@ -19,7 +19,7 @@ class Lean(NamedTuple):
     """The share by which they are too high."""
 
 
-def lean_of(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> Lean:
+def bias_of(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> CallBias:
     """Each element counts by its error over its tolerance, and one that is out of it counts for nothing."""
     got, expected = got.double(), expected.double()
     size = expected.abs().add_(tolerance.scale)
@@ -27,7 +27,7 @@ def lean_of(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> 
     counted = (errors.abs() <= tolerance.relative) & (expected.abs() < tolerance.sentinel)
     errors, values = errors.where(counted, 0.0), (expected / size).where(counted, 0.0)
     sums = torch.stack([errors @ values, values @ values, errors.sum()]).tolist()
-    return Lean(*(each / max(1, len(errors)) for each in sums))
+    return CallBias(*(each / max(1, len(errors)) for each in sums))
 
 
 def steady_ratio(parts: list[tuple[float, float]]) -> tuple[float, float]:
@@ -44,11 +44,11 @@ def steady_ratio(parts: list[tuple[float, float]]) -> tuple[float, float]:
     return ratio, max(0.0, abs(ratio) - STANDARD_ERRORS * scatter / weight)
 
 
-def describe_bias(name: str, calls: list[tuple[Lean, float]]) -> str | None:
-    """`calls` has each call's lean, with the bias that its kind of draw allows."""
+def describe_bias(name: str, calls: list[tuple[CallBias, float]]) -> str | None:
+    """`calls` has each call's bias, with the most that its kind of draw allows."""
     allowed = sum(limit for _, limit in calls) / len(calls)
-    gain, sure_gain = steady_ratio([(lean.along, lean.weight) for lean, _ in calls])
-    offset, sure_offset = steady_ratio([(lean.offset, 1.0) for lean, _ in calls])
+    gain, sure_gain = steady_ratio([(bias.along, bias.weight) for bias, _ in calls])
+    offset, sure_offset = steady_ratio([(bias.offset, 1.0) for bias, _ in calls])
     if sure_gain > allowed:
         how = f"{abs(gain):.2%} too {'large' if gain > 0 else 'small'} in magnitude"
     elif sure_offset > allowed:

@@ -13,9 +13,9 @@ from agent_env.sandbox.contract.rules import (
     TOLERANCE_CEILING,
     TOLERANCE_FLOOR,
 )
-from agent_env.sandbox.judge.bias import lean_of
+from agent_env.sandbox.judge.bias import bias_of
 from agent_env.sandbox.judge.errors import UnfitTask
-from agent_env.sandbox.judge.results import Result
+from agent_env.sandbox.judge.results import ResultTensor
 from agent_env.sandbox.judge.tensors import SENTINEL, sample_positions, scale_of, sentinel_in
 from agent_env.sandbox.judge.tolerance import EXACT, NEAR_TIE_SHARE, Tolerance, excess, within_a_step
 
@@ -43,7 +43,7 @@ class Calibration:
     Judged draw by draw, a sum that happened to be near zero would get almost no tolerance.
     """
 
-    def __init__(self, first: Result, tf32: bool) -> None:
+    def __init__(self, first: ResultTensor, tf32: bool) -> None:
         self.name, self.dtype = first.name, first.dtype.to_real()
         self.floor = TOLERANCE_FLOOR.get(dtype_name(self.dtype))
         """None for integers and float8, which must be exact."""
@@ -63,7 +63,7 @@ class Calibration:
         self.own: list[torch.Tensor] = []
         self.exact: list[torch.Tensor] = []
 
-    def add(self, result: Result, exact: torch.Tensor | None) -> None:
+    def add(self, result: ResultTensor, exact: torch.Tensor | None) -> None:
         self.scales.append(scale_of(result.values, result.before, self.sentinel))
         if exact is not None and exact.shape == result.values.shape:
             picked = sample_positions(result.values, result.before)
@@ -95,8 +95,8 @@ class Calibration:
         flips = (errors > tolerance.relative).float().mean().item()
         if flips > MAX_FLOAT_FLIPS:
             raise self._unstable(flips, f"move by more than {tolerance.relative:.2g} of their scale")
-        lean = lean_of(exact, own, tolerance)
-        own_bias = max(abs(lean.along) / (lean.weight or 1.0), abs(lean.offset))
+        found = bias_of(exact, own, tolerance)
+        own_bias = max(abs(found.along) / (found.weight or 1.0), abs(found.offset))
         # A float32 output of bfloat16 arithmetic leans as far as a bfloat16 output does.
         inherited = min(tolerance.relative / 4, BIAS_FLOOR["bfloat16"])
         bias = max(least.bias, inherited, tolerance.relative / ERROR_MARGIN, 2 * own_bias)

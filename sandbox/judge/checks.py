@@ -1,4 +1,4 @@
-"""Checks the calls of one runner, and keeps the tally."""
+"""Checks the calls of one runner, and counts the results."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,23 +12,23 @@ from agent_env.sandbox.contract.channel import PeerGarbled
 from agent_env.sandbox.contract.messages import MAX_STRUCTURE_CHARS, OutputLayout, TensorPlace
 from agent_env.sandbox.contract.models import describe_error
 from agent_env.sandbox.contract.trees import TASK_MODULE, is_dense
-from agent_env.sandbox.judge.bias import Lean, describe_bias, lean_of
+from agent_env.sandbox.judge.bias import CallBias, bias_of, describe_bias
 from agent_env.sandbox.judge.comparison import Case, compare, is_far_off, wide_differences
 from agent_env.sandbox.judge.draws import describe_variant
 from agent_env.sandbox.judge.errors import Failed
+from agent_env.sandbox.judge.input_generator import InputGenerator, secret_rng
 from agent_env.sandbox.judge.overwrites import overwritten_inputs
 from agent_env.sandbox.judge.reference import NORMAL_FORM
 from agent_env.sandbox.judge.results import Output
-from agent_env.sandbox.judge.rounds import Outcome
+from agent_env.sandbox.judge.rounds import RoundResult
 from agent_env.sandbox.judge.small_rows import SmallRows
-from agent_env.sandbox.judge.supply import Supply, secret
 from agent_env.sandbox.judge.tensors import sample_positions
 
 MIN_SET_ASIDE_CAP, SET_ASIDE_SHARE = 2, 0.1
 # Past this, the remaining calls are not waited for.
 HOPELESS_SET_ASIDE_SHARE = 0.5
 # To explain the errors of small rows takes runs of the reference. Once they have been explained, few calls get that.
-SURE_LOOKS, LOOK_SHARE, LOOK_S = 2, 0.2, 0.005
+SURE_ROW_CHECKS, ROW_CHECK_SHARE, ROW_CHECK_S = 2, 0.2, 0.005
 DESCRIBED, SHOWN_WEIGHTS = 4, 4
 
 
@@ -44,12 +44,12 @@ class Answer:
 
 
 class Checks:
-    def __init__(self, supply: Supply, arena_memory: torch.Tensor) -> None:
-        self.supply, self.reference, self.arena_memory = supply, supply.reference, arena_memory
-        self.checked, self.worst, self.looks = 0, 0.0, 0
+    def __init__(self, generator: InputGenerator, arena_memory: torch.Tensor) -> None:
+        self.generator, self.reference, self.arena_memory = generator, generator.reference, arena_memory
+        self.checked, self.worst, self.small_row_checks = 0, 0.0, 0
         self.set_aside: list[str] = []
         self.unmatched_weights: list[str] = []
-        self._leans: dict[tuple[str, bool, bool], list[tuple[Lean, float]]] = defaultdict(list)
+        self._biases: dict[tuple[str, bool, bool], list[tuple[CallBias, float]]] = defaultdict(list)
 
     @property
     def accuracy(self) -> Accuracy:
@@ -57,18 +57,18 @@ class Checks:
             calls_checked=self.checked,
             calls_set_aside=len(self.set_aside),
             error_over_tolerance=min(self.worst, 1e30),
-            float64_calibrated=self.supply.profile.float64_calibrated,
+            float64_calibrated=self.generator.profile.float64_calibrated,
         )
 
-    def collect(self, case: Case, call: int, outcome: Outcome) -> Answer:
-        report, draw = outcome.report, case.draw
+    def collect(self, case: Case, call: int, result: RoundResult) -> Answer:
+        report, draw = result.report, case.draw
         try:
             layout = report.layouts[report.layout_of_call[call]]
         except IndexError:
             raise PeerGarbled from None
         if differences := _layout_differences(layout, case.expected):
             raise self._failure(case, differences, report.launch_error)
-        if (snapshot := outcome.snapshots[call]) is None:
+        if (snapshot := result.snapshots[call]) is None:
             raise PeerGarbled
         returned, places = _tensors_of(layout, snapshot), draw.tensor_places()
         written = [tensor_at(snapshot[-1], places[at]) for at in self.reference.traits.written]
@@ -79,7 +79,7 @@ class Checks:
         )
 
     def check(self, answer: Answer) -> None:
-        comparison = compare(answer.case, answer.got, self.reference, self.supply.profile.continuous)
+        comparison = compare(answer.case, answer.got, self.reference, self.generator.profile.continuous)
         self.worst = max(self.worst, comparison.worst)
         if differences := [*comparison.differences, *answer.overwritten] or self._small_rows(answer):
             raise self._failure(answer.case, differences, answer.launch_error)
@@ -88,7 +88,7 @@ class Checks:
             self.set_aside.append(comparison.set_aside)
             self._limit_set_aside(HOPELESS_SET_ASIDE_SHARE)
         else:
-            self._note_leans(answer)
+            self._note_biases(answer)
 
     def all_far_off(self, answers: list[Answer]) -> bool:
         return all(is_far_off(answer.case, answer.got) for answer in answers)
@@ -103,7 +103,7 @@ class Checks:
     def conclude(self) -> None:
         """What only shows over all calls."""
         self._limit_set_aside(SET_ASIDE_SHARE)
-        biased = {name: found for (name, _, _), calls in self._leans.items() if (found := describe_bias(name, calls))}
+        biased = {name: found for (name, _, _), calls in self._biases.items() if (found := describe_bias(name, calls))}
         if biased:
             raise Failed("incorrect", self._with_weights(_listed(list(biased.values()))))
 
@@ -125,24 +125,26 @@ class Checks:
         return [result.values for result in results]
 
     def _small_rows(self, answer: Answer) -> list[str]:
-        profile = self.supply.profile
-        if self.looks >= SURE_LOOKS and secret.random() > LOOK_SHARE * min(1.0, LOOK_S / profile.answer_s):
+        profile = self.generator.profile
+        if self.small_row_checks >= SURE_ROW_CHECKS and secret_rng.random() > ROW_CHECK_SHARE * min(
+            1.0, ROW_CHECK_S / profile.answer_s
+        ):
             return []
         floats = [number for number, tolerance in enumerate(answer.case.tolerances) if tolerance.relative]
         suspects = [rows for number in floats if (rows := SmallRows(answer.case, number, answer.got[number]))]
-        self.looks += bool(suspects)
+        self.small_row_checks += bool(suspects)
         return [found for rows in suspects if (found := rows.difference(self.reference, profile.continuous))]
 
-    def _note_leans(self, answer: Answer) -> None:
+    def _note_biases(self, answer: Answer) -> None:
         """Apart for the task's own draws, on which the reference is often far steadier than on the others."""
-        case, is_plain = answer.case, answer.case.draw.variant == self.supply.plain
+        case, is_plain = answer.case, answer.case.draw.variant == self.generator.plain
         for got, result, tolerance in zip(answer.got, case.expected.results, case.tolerances, strict=True):
             # Of a written input both the part that changes and the whole, since either may be far the smaller.
             befores = [None] if result.before is None else [None, result.before]
             for before in befores if tolerance.bias < tolerance.relative else ():
                 picked = sample_positions(result.values, before)
-                lean = lean_of(got.take(picked), result.values.take(picked), tolerance)
-                self._leans[result.name, is_plain, before is None].append((lean, tolerance.bias))
+                bias = bias_of(got.take(picked), result.values.take(picked), tolerance)
+                self._biases[result.name, is_plain, before is None].append((bias, tolerance.bias))
 
     def _limit_set_aside(self, share: float) -> None:
         if len(self.set_aside) > max(MIN_SET_ASIDE_CAP, share * self.checked):

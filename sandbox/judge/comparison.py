@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import torch
 
 from agent_env.sandbox.judge.choices import OtherChoices
-from agent_env.sandbox.judge.draws import Draw, nudged
-from agent_env.sandbox.judge.noise import Noisy
+from agent_env.sandbox.judge.draws import Draw, perturbed
+from agent_env.sandbox.judge.noise import NoiseMode
 from agent_env.sandbox.judge.reference import Reference
-from agent_env.sandbox.judge.results import Output, Result
+from agent_env.sandbox.judge.results import Output, ResultTensor
 from agent_env.sandbox.judge.tensors import CHUNK, changed_count, chunks, index_of, scale_of, widened
 from agent_env.sandbox.judge.tolerance import (
     NEAR_TIE_SHARE,
@@ -22,7 +22,7 @@ from agent_env.sandbox.judge.tolerance import (
     worst_excess,
 )
 
-MAX_NUDGES = 32
+MAX_PERTURBATIONS = 32
 # Rounding also happens where no input can be moved, as in angles from positions. Noise on every operand shows that, but
 # may upset exact steps too, so it is only for a few elements that are nearly right.
 MAX_NOISY_RUNS, NOISY_ULPS, NEARLY_RIGHT = 8, 2, 8.0
@@ -56,25 +56,25 @@ def make_case(reference: Reference, draw: Draw, pooled: list[Tolerance]) -> Case
     return Case(draw, expected, [replace(each, scale=max(each.scale, _scale(each, result))) for each, result in pairs])
 
 
-def _scale(tolerance: Tolerance, result: Result) -> float:
+def _scale(tolerance: Tolerance, result: ResultTensor) -> float:
     return scale_of(result.values, result.before, tolerance.sentinel) if tolerance.relative else 0.0
 
 
 def compare(case: Case, got: list[torch.Tensor], reference: Reference, continuous: set[int]) -> Comparison:
-    suspects, worst = _suspects(case, got)
+    mismatches, worst = _mismatches(case, got)
     # Where the reference's rounding moves many elements, so does doing without it.
-    if any(each.may_be_a_near_tie or each.tolerance.near_tie_share > NEAR_TIE_SHARE for each in suspects):
+    if any(each.may_be_a_near_tie or each.tolerance.near_tie_share > NEAR_TIE_SHARE for each in mismatches):
         if exact := reference.exact_answer(case.draw.arguments):
-            for suspect in suspects:
-                suspect.accept(exact.results[suspect.number].values)
+            for mismatch in mismatches:
+                mismatch.accept(exact.results[mismatch.number].values)
         del exact
-    others = _other_answers(case, reference, continuous, all(each.is_nearly_right for each in suspects))
-    while any(each.may_be_a_near_tie and not each.explained for each in suspects) and (other := next(others, None)):
-        for suspect in suspects:
-            suspect.widen(other.results[suspect.number].values)
-    if wrong := [suspect for suspect in suspects if not suspect.explained]:
+    others = _other_answers(case, reference, continuous, all(each.is_nearly_right for each in mismatches))
+    while any(each.may_be_a_near_tie and not each.explained for each in mismatches) and (other := next(others, None)):
+        for mismatch in mismatches:
+            mismatch.widen(other.results[mismatch.number].values)
+    if wrong := [mismatch for mismatch in mismatches if not mismatch.explained]:
         return Comparison(tuple(each.describe() for each in wrong), max(each.worst for each in wrong))
-    return Comparison(worst=worst, set_aside=next((each.summary for each in suspects if each.is_no_evidence), None))
+    return Comparison(worst=worst, set_aside=next((each.summary for each in mismatches if each.is_no_evidence), None))
 
 
 def is_far_off(case: Case, got: list[torch.Tensor]) -> bool:
@@ -86,46 +86,48 @@ def is_far_off(case: Case, got: list[torch.Tensor]) -> bool:
 
 
 def wide_differences(case: Case, got: list[torch.Tensor]) -> Comparison:
-    wide = [suspect for suspect in _suspects(case, got)[0] if suspect.is_wide]
+    wide = [mismatch for mismatch in _mismatches(case, got)[0] if mismatch.is_wide]
     return Comparison(tuple(each.describe() for each in wide), max((each.worst for each in wide), default=0.0))
 
 
-def _most_near_ties(result: Result, tolerance: Tolerance) -> float:
+def _most_near_ties(result: ResultTensor, tolerance: Tolerance) -> float:
     expected = tolerance.near_tie_share * changed_count(result.values, result.before)
     return expected + (3 * math.sqrt(expected) if tolerance.near_tie_share > NEAR_TIE_SHARE else 0)
 
 
-def _suspects(case: Case, got: list[torch.Tensor]) -> tuple[list["_Suspect"], float]:
+def _mismatches(case: Case, got: list[torch.Tensor]) -> tuple[list["_Mismatch"], float]:
     """With the largest excess among the other results."""
-    suspects, worst = [], 0.0
+    mismatches, worst = [], 0.0
     for number, (values, result, tolerance) in enumerate(zip(got, case.expected.results, case.tolerances, strict=True)):
         if (found := worst_excess(values, result.values, tolerance)) > 1:
-            suspects.append(_Suspect(number, values, result, tolerance, found))
+            mismatches.append(_Mismatch(number, values, result, tolerance, found))
         else:
             worst = max(worst, found)
-    return suspects, worst
+    return mismatches, worst
 
 
 def _other_answers(case: Case, reference: Reference, continuous: set[int], with_noise: bool) -> Iterator[Output]:
     """What the reference would as rightly have said, had its rounding or its ties gone another way."""
     has_choices, arguments = reference.traits.has_choices, case.draw.arguments
-    nudges = MAX_NUDGES if continuous or has_choices else 0
-    for run in range(nudges + MAX_NOISY_RUNS * with_noise):
+    perturbations = MAX_PERTURBATIONS if continuous or has_choices else 0
+    for run in range(perturbations + MAX_NOISY_RUNS * with_noise):
         other = None
         with suppress(Exception):  # it may refuse what we have made of its inputs, and then explains nothing
-            if run < nudges:
-                moved = nudged(arguments, continuous, reference.tf32)
+            if run < perturbations:
+                moved = perturbed(arguments, continuous, reference.tf32)
                 other = reference.answer(moved, OtherChoices() if has_choices else None)
             else:
-                other = reference.answer(arguments, Noisy(NOISY_ULPS * torch.finfo(torch.float32).eps))
+                other = reference.answer(arguments, NoiseMode(NOISY_ULPS * torch.finfo(torch.float32).eps))
         if other and other.structure == case.expected.structure:
             yield other
 
 
-class _Suspect:
+class _Mismatch:
     """The elements of one result that are out of tolerance."""
 
-    def __init__(self, number: int, got: torch.Tensor, result: Result, tolerance: Tolerance, worst: float) -> None:
+    def __init__(
+        self, number: int, got: torch.Tensor, result: ResultTensor, tolerance: Tolerance, worst: float
+    ) -> None:
         self.number, self.all_got, self.result, self.tolerance, self.worst = number, got, result, tolerance, worst
         self._find([result.values])
 

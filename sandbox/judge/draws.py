@@ -164,14 +164,14 @@ def kept_in_range(moved: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return values.where(leaves, moved)
 
 
-def nudged(arguments: list[Any], continuous: set[int], tf32: bool) -> list[Any]:
+def perturbed(arguments: list[Any], continuous: set[int], tf32: bool) -> list[Any]:
     """Each value moved by about a rounding error."""
 
-    def nudge(values: torch.Tensor) -> torch.Tensor:
+    def perturb(values: torch.Tensor) -> torch.Tensor:
         dtype = torch.float16 if tf32 and values.dtype == torch.float32 else values.dtype
         share, moved = torch.finfo(dtype).eps * (4 if dtype.itemsize > 2 else 1), torch.empty_like(values)
         for part, target in zip(chunks(values), chunks(moved), strict=True):
             target.copy_(jittered(part, share))
         return moved
 
-    return map_storages(arguments, continuous, nudge)
+    return map_storages(arguments, continuous, perturb)

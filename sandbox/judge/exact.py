@@ -8,7 +8,7 @@ from unittest.mock import patch
 import torch
 from torch.overrides import TorchFunctionMode
 
-from agent_env.sandbox.judge.inputs import place_in_the_task
+from agent_env.sandbox.judge.input_sampler import place_in_the_task
 
 WIDER = {
     torch.float16: torch.float64,

@@ -31,13 +31,13 @@ from agent_env.sandbox.contract.trees import TASK_MODULE
 from agent_env.sandbox.judge.admission import admit
 from agent_env.sandbox.judge.dossier import Dossier
 from agent_env.sandbox.judge.errors import Failed, UnfitTask
-from agent_env.sandbox.judge.examination import Examination
+from agent_env.sandbox.judge.evaluator import Evaluator
+from agent_env.sandbox.judge.input_generator import InputGenerator
 from agent_env.sandbox.judge.planning import loop_bytes, plan_arena
 from agent_env.sandbox.judge.reference import Reference, init_args_of, load_task, secret_seed
 from agent_env.sandbox.judge.rounds import Clock
-from agent_env.sandbox.judge.supply import Supply
 
-# Between examinations a judge may keep this much, which saves allocating it again.
+# Between evaluations a judge may keep this much, which saves allocating it again.
 IDLE_GPU_BYTES = 1 << 30
 # Pooled draws that lie inside the reservation keep all of it from being freed. Past this they are not worth it.
 PINNED_GPU_BYTES = 2 << 30
@@ -83,10 +83,10 @@ class Judge:
             profile = admit(reference, order.fatal_draws, lambda draw: supervisor.send(Trying(draw=draw)))
             self.dossier = Dossier(reference.traits, profile, plan_arena(reference, profile))
         self.bare_us = deque[float](maxlen=KEPT_BARE_ROUNDS)
-        self.supply = Supply(reference, self.dossier.profile)
+        self.generator = InputGenerator(reference, self.dossier.profile)
         if order.dossier and self.device == "cuda":
             # Libraries keep a workspace from their first call, which must not land inside the reservation and pin it.
-            reference.answer(self.supply.new_draw(self.supply.kind(0)).arguments)
+            reference.answer(self.generator.new_draw(self.generator.kind(0)).arguments)
         self._release_memory()
 
     def examine(self, request: Examine, runner: Channel) -> Findings:
@@ -99,16 +99,16 @@ class Judge:
             self._reserve_memory()
             scarce = self._memory_is_scarce()
             clock = Clock(runner, request.runner_pid, self.device, dossier.plan, arena, request.run_s)
-            examination = Examination(self.supply, arena, clock, dossier.copying_us, self.bare_us, self._hush)
-            findings = self._conduct(examination, request.purpose)
+            evaluator = Evaluator(self.generator, arena, clock, dossier.copying_us, self.bare_us, self._hush)
+            findings = self._conduct(evaluator, request.purpose)
             learnt: dict[str, object] = {
                 "seeds": seeds,
-                "accuracy": examination.checks.accuracy,
+                "accuracy": evaluator.checks.accuracy,
                 "memory_was_scarce": scarce,
             }
-            del clock, examination
+            del clock, evaluator
         gc.enable()
-        self.supply.next_runner(may_have_leaked=request.purpose == "submission" and findings.outcome != "correct")
+        self.generator.next_runner(may_have_leaked=request.purpose == "submission" and findings.outcome != "correct")
         if request.purpose == "baseline":
             if self.device == "cuda":
                 working_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
@@ -117,18 +117,18 @@ class Judge:
         self._release_memory()
         return findings.model_copy(update=learnt)
 
-    def _conduct(self, examination: Examination, purpose: Purpose) -> Findings:
+    def _conduct(self, evaluator: Evaluator, purpose: Purpose) -> Findings:
         try:
-            examination.connect()
-            examination.measure_own_cost()
+            evaluator.connect()
+            evaluator.measure_own_cost()
             if purpose == "profile":
-                return Findings(outcome="correct", kernels=examination.profile())
-            examination.first_calls()
+                return Findings(outcome="correct", kernels=evaluator.profile())
+            evaluator.first_calls()
             if purpose == "control":
                 return Findings(outcome="correct")
-            timing = examination.measure()
+            timing = evaluator.measure()
             self.supervisor.send(Timed())
-            library_us = examination.library_us() if purpose == "submission" else None
+            library_us = evaluator.library_us() if purpose == "submission" else None
             share = None if library_us is None else min(1.0, library_us / timing.call_us)
             bytes_moved = self.dossier.profile.bytes_moved
             return Findings(outcome="correct", timing=timing, library_share=share, bytes_moved=bytes_moved)
@@ -166,7 +166,7 @@ class Judge:
         if self.device == "cuda" and _idle_gpu_bytes() > IDLE_GPU_BYTES:
             torch.cuda.empty_cache()
             if _idle_gpu_bytes() > PINNED_GPU_BYTES:
-                self.supply.draws.clear()
+                self.generator.draws.clear()
                 torch.cuda.empty_cache()
 
 

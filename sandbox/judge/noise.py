@@ -23,7 +23,7 @@ MAX_NOISY_RUN_S = 20.0
 ABSOLUTE_ERROR, GATE_ERROR_SHARE = 2e-6, 1 / 8
 
 
-class Noisy(CheckedIndices):
+class NoiseMode(CheckedIndices):
     """Moves every operand by up to `share` of itself. How far a result then moves is the scale of what it came from."""
 
     def __init__(self, share: float) -> None:

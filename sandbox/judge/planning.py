@@ -1,4 +1,4 @@
-"""How much memory an examination gets, and how many calls fit in a round."""
+"""How much memory an evaluation gets, and how many calls fit in a round."""
 
 import torch
 
@@ -14,7 +14,7 @@ MAX_ROUND_BYTES = {"cuda": 1536 << 20, "cpu": 64 << 20}
 MANY_CALL_ROUNDS, CHECKED_PER_ROUND = 8, 2
 MAX_ROUND_DRAW_S = 0.15
 MAX_CALLS_FOR_EACH_SHAPE = 32
-DEALT_SHARE_OF_GPU, DEALT_HOST_BYTES = 1 / 32, 256 << 20
+BATCHES_SHARE_OF_GPU, BATCHES_HOST_BYTES = 1 / 32, 256 << 20
 SPARE_HEAP_BYTES = 256 << 20
 MAX_HEAP_SHARE_OF_GPU = 0.25
 
@@ -56,13 +56,15 @@ def round_sizes(plan: ArenaPlan) -> list[int]:
 def rounds_at_once(plan: ArenaPlan, calls: int, device: Device) -> int:
     """How many rounds' inputs, answers and outputs the judge holds together."""
     room = (
-        torch.cuda.get_device_properties(0).total_memory * DEALT_SHARE_OF_GPU if device == "cuda" else DEALT_HOST_BYTES
+        torch.cuda.get_device_properties(0).total_memory * BATCHES_SHARE_OF_GPU
+        if device == "cuda"
+        else BATCHES_HOST_BYTES
     )
     return max(1, int(room / _round_bytes(plan, calls)))
 
 
 def loop_bytes(plan: ArenaPlan, device: Device) -> int:
-    """What the judge needs for rounds of many calls, which a slow reference never played."""
+    """What the judge needs for rounds of many calls, which a slow reference never ran."""
     rounds = min(MANY_CALL_ROUNDS, rounds_at_once(plan, plan.calls, device)) + 1
     return rounds * _round_bytes(plan, plan.calls) if plan.calls > 1 else 0
 

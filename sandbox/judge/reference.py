@@ -29,10 +29,10 @@ from agent_env.sandbox.judge.draws import map_storages
 from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.exact import WIDER, in_float64, noting_finfo, repeating_finfo, without_rounding
 from agent_env.sandbox.judge.indices import CheckedIndices
-from agent_env.sandbox.judge.inputs import InputGenerator
-from agent_env.sandbox.judge.results import Named, Output, Result, name_leaves, replaced_parts
+from agent_env.sandbox.judge.input_sampler import InputSampler
+from agent_env.sandbox.judge.results import NamedLeaf, Output, ResultTensor, name_leaves, replaced_parts
 from agent_env.sandbox.judge.tensors import same_bytes
-from agent_env.sandbox.judge.weights import Restraint, Weights
+from agent_env.sandbox.judge.weights import WeightConstraint, Weights
 
 NORMAL_FORM = "normal_form"
 
@@ -50,7 +50,7 @@ class Traits:
 
     pickled_init_args: bytes
     weights_seed: int
-    restraints: dict[str, Restraint] = field(default_factory=dict)
+    constraints: dict[str, WeightConstraint] = field(default_factory=dict)
     written: list[int] = field(default_factory=list)
     """The inputs that a submission must write too."""
     returned: dict[int, int] = field(default_factory=dict)
@@ -97,14 +97,14 @@ class Reference:
         allow_tf32(tf32)  # whatever the file has set
         # The runner learns the weights' seed, so the inputs must not follow from it.
         seed_everything(secret_seed())
-        self.inputs = InputGenerator(self.module.get_inputs, device)
-        arguments = self.inputs.draw()
+        self.sampler = InputSampler(self.module.get_inputs, device)
+        arguments = self.sampler.draw()
         self._roots = _argument_names(self.model, len(arguments))
         self.input_paths = [path for path, leaf in leaves_by_path(arguments) if isinstance(leaf, torch.Tensor)]
         self.input_names = [self._name_of(path) for path in self.input_paths]
         if self.weights.lazy_modules:
             self.model(*map_leaves(arguments, torch.Tensor, lambda tensor: tensor.to(device)))
-        self.weights.finish(traits.restraints)
+        self.weights.finish(traits.constraints)
 
     def fixed_inputs(self) -> set[int]:
         """Those that the task names in `FIXED_INPUTS`."""
@@ -156,15 +156,15 @@ class Reference:
 
     def results_of(
         self, template: Any, returned: dict[str, torch.Tensor], written: list[torch.Tensor], arguments: Sequence[Any]
-    ) -> list[Result]:
+    ) -> list[ResultTensor]:
         """What is compared of a call on these arguments, whoever made it."""
         inputs, traits = tensors_in(arguments), self.traits
         names = list(returned)
         before = {names[number]: inputs[at] for at, number in traits.returned.items()}
         if hasattr(self.model, NORMAL_FORM):
             returned, written = self._in_normal_form(template, returned, written, arguments)
-        return [Result.of(name, tensor, before.get(name)) for name, tensor in returned.items()] + [
-            Result.of(f"the input `{self.input_names[at]}`", tensor, inputs[at])
+        return [ResultTensor.of(name, tensor, before.get(name)) for name, tensor in returned.items()] + [
+            ResultTensor.of(f"the input `{self.input_names[at]}`", tensor, inputs[at])
             for at, tensor in zip(traits.written, written, strict=True)
         ]
 
@@ -197,13 +197,13 @@ class Reference:
         inputs = tensors_in(given)
         written = [inputs[at].copy_(tensor) for at, tensor in zip(self.traits.written, written, strict=True)]
 
-        def value_of(leaf: Named) -> Any:
+        def value_of(leaf: NamedLeaf) -> Any:
             tensor = rest.pop(leaf.name)
             # The exact answer too must look as a submission's would.
             tensor = tensor.to(self._dtypes.setdefault(leaf.name, tensor.dtype), copy=True)
             return tensor.item() if leaf.is_number else tensor
 
-        output, found = map_leaves(template, Named, value_of), dict[str, torch.Tensor]()
+        output, found = map_leaves(template, NamedLeaf, value_of), dict[str, torch.Tensor]()
         with CheckedIndices():
             normal = getattr(self.model, NORMAL_FORM)(output, *given)
         name_leaves(normal, f"{NORMAL_FORM}(output)", found)

@@ -12,7 +12,7 @@ from agent_env.sandbox.judge.tensors import computable, is_finite
 
 
 @dataclass(frozen=True)
-class Result:
+class ResultTensor:
     """One tensor that is compared."""
 
     name: str
@@ -24,7 +24,7 @@ class Result:
     """What a written input held."""
 
     @classmethod
-    def of(cls, name: str, tensor: torch.Tensor, before: torch.Tensor | None = None) -> "Result":
+    def of(cls, name: str, tensor: torch.Tensor, before: torch.Tensor | None = None) -> "ResultTensor":
         return cls(name, computable(tensor), tensor.dtype, None if before is None else computable(before))
 
 
@@ -35,7 +35,7 @@ class Output:
     """By name: the tensors that a runner hands over, in their order."""
     template: Any
     """What `forward` returned, with a name for each tensor or number."""
-    results: list[Result]
+    results: list[ResultTensor]
 
 
 def is_all_finite(output: Output) -> bool:
@@ -43,7 +43,7 @@ def is_all_finite(output: Output) -> bool:
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedLeaf:
     name: str
     is_number: bool
 
@@ -64,7 +64,7 @@ def name_leaves(tree: Any, root: str, found: dict[str, torch.Tensor], path: str 
         what = "sparse" if leaves else kind
         raise UnfitTask(f"its reference must return dense tensors or numbers, and {name} is {what}")
     found[name] = leaves[0]
-    return Named(name, kind != "Tensor")
+    return NamedLeaf(name, kind != "Tensor")
 
 
 def replaced_parts(before: Any, after: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

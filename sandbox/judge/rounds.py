@@ -31,11 +31,11 @@ from agent_env.sandbox.contract.channel import Channel, PeerGarbled
 from agent_env.sandbox.contract.messages import ArenaPlan, Armed, Mode, Round, RoundReport
 
 WORD = 8
-REHEARSALS, COPY_TRIALS = 3, 12
+WARM_UPS, COPY_TRIALS = 3, 12
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RoundResult:
     elapsed_us: float
     report: RoundReport
     snapshots: dict[int, list[torch.Tensor] | None]
@@ -53,7 +53,7 @@ class Clock:
         self._sizes = [*plan.output_bytes, *[plan.written_bytes] * bool(plan.written_bytes)]
         self._spares = [self.words.new_zeros(ALIGNMENT // WORD) for _ in self._sizes]
         self._bare_inputs = self.words.new_zeros(ALIGNMENT // WORD)
-        self._rehearsed_reply = array("q", [plan.copies_start] * len(plan.output_bytes)).tobytes()
+        self._warm_up_reply = array("q", [plan.copies_start] * len(plan.output_bytes)).tobytes()
 
     @contextmanager
     def runners_turn(self) -> Iterator[None]:
@@ -64,14 +64,14 @@ class Clock:
         finally:
             self.left_s = self.runner.deadline - time.monotonic()
 
-    def round(self, mode: Mode, places: Sequence[bytes], inputs: torch.Tensor, chosen: Sequence[int]) -> Outcome:
-        order = Round(mode=mode, pickled_arguments=tuple(places))
-        return self._play(order, inputs.view(torch.int64), self._room_for(chosen))
+    def round(self, mode: Mode, places: Sequence[bytes], inputs: torch.Tensor, chosen: Sequence[int]) -> RoundResult:
+        request = Round(mode=mode, pickled_arguments=tuple(places))
+        return self._run(request, inputs.view(torch.int64), self._room_for(chosen))
 
     def bare_round(self) -> float:
         """The microseconds of a round with no work and next to nothing to copy."""
-        order = Round(mode="empty", pickled_arguments=(b"",))
-        return self._play(order, self._bare_inputs, {0: self._spares}).elapsed_us
+        request = Round(mode="empty", pickled_arguments=(b"",))
+        return self._run(request, self._bare_inputs, {0: self._spares}).elapsed_us
 
     def copying_us(self, calls: int, checked: int) -> float:
         """What the copies of a real round add to a bare one. With no switch between processes, this is precise."""
@@ -99,26 +99,26 @@ class Clock:
         # Zeros, so that the pages exist before the clock starts.
         return {call: [self.words.new_zeros(size // WORD) for size in self._sizes] for call in chosen}
 
-    def _play(self, order: Round, source: torch.Tensor, copies: dict[int, list[torch.Tensor]]) -> Outcome:
+    def _run(self, request: Round, source: torch.Tensor, copies: dict[int, list[torch.Tensor]]) -> RoundResult:
         target = self.words[: len(source)]
         synchronize(self.device)
         with self.runners_turn():
-            self.runner.send(order)
+            self.runner.send(request)
             self.runner.receive(Armed)
             timed = self._on_gpu if self.device == "cuda" else self._on_cpu
-            elapsed_s, taken = timed(source, target, len(order.pickled_arguments), copies)
+            elapsed_s, taken = timed(source, target, len(request.pickled_arguments), copies)
             self.runner.send_bytes(b"")
             report = self.runner.receive(RoundReport)
         snapshots = {c: [each.view(torch.uint8) for each in copies[c]] if c in taken else None for c in copies}
-        return Outcome(elapsed_s * 1e6, report, snapshots)
+        return RoundResult(elapsed_s * 1e6, report, snapshots)
 
     def _on_gpu(
         self, source: torch.Tensor, target: torch.Tensor, calls: int, copies: dict[int, list[torch.Tensor]]
     ) -> tuple[float, set[int]]:
-        # A rehearsal. It switches the GPU to this process, whatever the runner did as it armed, and it warms the code
+        # A warm-up. It switches the GPU to this process, whatever the runner did as it armed, and it warms the code
         # below, whose cost must be the same as in an empty round.
-        for _ in range(REHEARSALS):
-            self._take(self._rehearsed_reply, 1, {0: self._spares})
+        for _ in range(WARM_UPS):
+            self._take(self._warm_up_reply, 1, {0: self._spares})
             torch.cuda.synchronize()
         started = time.perf_counter()
         _copy(source, target)

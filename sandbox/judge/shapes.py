@@ -10,7 +10,7 @@ import torch
 
 from agent_env.sandbox.contract.trees import leaves_by_path, tensors_in
 from agent_env.sandbox.judge.draws import packed_bytes
-from agent_env.sandbox.judge.inputs import InputGenerator, Source
+from agent_env.sandbox.judge.input_sampler import InputSampler, Source
 from agent_env.sandbox.judge.tensors import same_bytes
 
 MAX_SHAPES = 12
@@ -53,22 +53,22 @@ def signature_of(arguments: list[Any]) -> Signature:
     return tuple((tuple(leaf.shape), leaf.stride()) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves)
 
 
-def draw_shape(generator: InputGenerator, shape: Shape) -> list[Any]:
+def draw_shape(sampler: InputSampler, shape: Shape) -> list[Any]:
     for _ in range(MAX_TRIES):
-        arguments = generator.redraw(shape.seed, shape.repeated) if shape.repeated else generator.draw()
+        arguments = sampler.redraw(shape.seed, shape.repeated) if shape.repeated else sampler.draw()
         if shape.signature is None or signature_of(arguments) == shape.signature:
             break
     return arguments
 
 
-def choose_shapes(generator: InputGenerator) -> tuple[list[Shape], set[int]]:
+def choose_shapes(sampler: InputSampler) -> tuple[list[Shape], set[int]]:
     """With the sizes in bytes of all the inputs that it saw."""
-    seen = [_survey(generator) for _ in range(FIRST_SURVEY_DRAWS)]
-    repeated = _deciding_sources(generator, seen)
+    seen = [_survey(sampler) for _ in range(FIRST_SURVEY_DRAWS)]
+    repeated = _deciding_sources(sampler, seen)
     ends = time.monotonic() + SURVEY_BUDGET_S
     promising = repeated or len({each.signature for each in seen}) <= MAX_SHAPES
     while promising and len(seen) < MAX_SURVEY_DRAWS and time.monotonic() < ends:
-        seen.append(_survey(generator))
+        seen.append(_survey(sampler))
     sizes, counts = {each.size for each in seen}, Counter(each.signature for each in seen)
     if not repeated and (len(counts) > MAX_SHAPES or min(counts.values()) < COMMON_SHARE * len(seen)):
         return [Shape(share=1.0, uneven=max(sizes) > NARROW_RANGE * min(sizes))], sizes
@@ -84,26 +84,26 @@ def _numbers_in(signature: Signature) -> list[int]:
     return [part for part in signature if isinstance(part, int)]
 
 
-def _survey(generator: InputGenerator) -> _Seen:
-    arguments = generator.redraw(seed := secrets.randbits(32), None)
+def _survey(sampler: InputSampler) -> _Seen:
+    arguments = sampler.redraw(seed := secrets.randbits(32), None)
     return _Seen(packed_bytes(arguments), signature_of(arguments), seed)
 
 
-def _deciding_sources(generator: InputGenerator, seen: list[_Seen]) -> frozenset[Source]:
+def _deciding_sources(sampler: InputSampler, seen: list[_Seen]) -> frozenset[Source]:
     """The fewest that must repeat for a shape to come again. None at all, if that can't be done with new values."""
     trials = list({each.signature: each for each in seen}.values())[:TRIAL_SEEDS] * 2
 
     def suffice(sources: frozenset[Source]) -> bool:
-        return all(signature_of(generator.redraw(each.seed, sources)) == each.signature for each in trials)
+        return all(signature_of(sampler.redraw(each.seed, sources)) == each.signature for each in trials)
 
-    needed = frozenset(generator.sources)
+    needed = frozenset(sampler.sources)
     if not suffice(needed):
         return frozenset()
     for source in sorted(needed):
         if suffice(needed - {source}):
             needed -= {source}
-    first, again = (tensors_in(generator.redraw(trials[0].seed, needed)) for _ in range(2))
-    other = tensors_in(generator.redraw(trials[-1].seed + 1, needed))
+    first, again = (tensors_in(sampler.redraw(trials[0].seed, needed)) for _ in range(2))
+    other = tensors_in(sampler.redraw(trials[-1].seed + 1, needed))
     # A table that is the same on every draw, or a buffer of zeros, is not repeated by us.
     repeats = [a for a, b, c in zip(first, again, other, strict=True) if same_bytes(a, b) and not same_bytes(a, c)]
     repeated_bytes = sum(each.nbytes for each in repeats if not same_bytes(each, torch.zeros_like(each)))

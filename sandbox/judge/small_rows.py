@@ -14,10 +14,10 @@ from agent_env.sandbox.contract.rules import SMALL_ROW_FACTOR
 from agent_env.sandbox.judge.comparison import Case
 from agent_env.sandbox.judge.draws import jittered, map_storages
 from agent_env.sandbox.judge.indices import CheckedIndices
-from agent_env.sandbox.judge.noise import Noisy
+from agent_env.sandbox.judge.input_generator import secret_rng
+from agent_env.sandbox.judge.noise import NoiseMode
 from agent_env.sandbox.judge.reference import Reference
 from agent_env.sandbox.judge.results import Output
-from agent_env.sandbox.judge.supply import secret
 from agent_env.sandbox.judge.tensors import index_of, widened
 from agent_env.sandbox.judge.tolerance import Tolerance
 
@@ -74,7 +74,7 @@ class SmallRows:
             other = None
             with suppress(Exception):
                 if bears_noise:
-                    other = reference.answer(arguments, Noisy(share))
+                    other = reference.answer(arguments, NoiseMode(share))
                 else:
                     moved = map_storages(arguments, continuous, lambda values: jittered(values, share))
                     other = reference.answer(moved, CheckedIndices())
@@ -90,7 +90,7 @@ def _some_block(shape: torch.Size) -> tuple[slice, ...]:
     for length in shape:
         size //= length or 1
         taken = min(length, max(1, room // (size or 1)))
-        start = min(secret.randrange(0, length or 1, taken or 1), length - taken)
+        start = min(secret_rng.randrange(0, length or 1, taken or 1), length - taken)
         block.append(slice(start, start + taken))
     return tuple(block)
 

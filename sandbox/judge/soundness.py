@@ -18,11 +18,11 @@ from agent_env.sandbox.judge.results import Output, is_all_finite
 from agent_env.sandbox.judge.state import state_that_is_read
 from agent_env.sandbox.judge.tensors import changed_count, has_nan, is_finite, same_bytes, scale_of
 from agent_env.sandbox.judge.tolerance import NEAR_TIE_SHARE, Tolerance, count_wrong, matches
-from agent_env.sandbox.judge.weights import Restraint
+from agent_env.sandbox.judge.weights import WeightConstraint
 
 # Ties that are rarer than this are accepted one by one, as near-ties are.
 MAX_TIED_SHARE = NEAR_TIE_SHARE / 4
-MAX_RESTRAINED, SHOWN_NAMES = 32, 4
+MAX_CONSTRAINED, SHOWN_NAMES = 32, 4
 
 
 def random_state(reference: Reference) -> list[list[int]]:
@@ -110,13 +110,13 @@ def keep_finite_with_its_weights(reference: Reference, draw: Draw) -> None:
     if not finite():
         weights.vary({})
         return
-    for name in list(weights.constants)[:MAX_RESTRAINED]:
-        others = {other: restraint for other, restraint in weights.restraints.items() if other != name}
-        for restraint in (None, *get_args(Restraint)):
-            weights.vary(others | {name: restraint} if restraint else others)
+    for name in list(weights.constants)[:MAX_CONSTRAINED]:
+        others = {other: constraint for other, constraint in weights.constraints.items() if other != name}
+        for constraint in (None, *get_args(WeightConstraint)):
+            weights.vary(others | {name: constraint} if constraint else others)
             if finite():
                 break
-    reference.traits.restraints = weights.restraints
+    reference.traits.constraints = weights.constraints
 
 
 class Ties:

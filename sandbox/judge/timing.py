@@ -20,36 +20,38 @@ MANY_CALL_ROUND_US = 5000.0
 
 
 @dataclass(frozen=True)
-class Estimate:
+class TimeEstimate:
     value_us: float
     noise_us: float
 
 
-def low(samples_us: Sequence[float]) -> Estimate:
+def low(samples_us: Sequence[float]) -> TimeEstimate:
     """The lower quartile, since a disturbance only ever adds time. The noise is its distance from the least."""
     ordered = sorted(samples_us)
     value = ordered[max(min(1, len(ordered) - 1), (len(ordered) - 1) // 4)]
-    return Estimate(value, value - ordered[0])
+    return TimeEstimate(value, value - ordered[0])
 
 
-def mean(samples_us: Sequence[float]) -> Estimate:
+def mean(samples_us: Sequence[float]) -> TimeEstimate:
     """For rounds that differ in their work, and not only by disturbances."""
-    return Estimate(fmean(samples_us), pstdev(samples_us) / math.sqrt(len(samples_us)))
+    return TimeEstimate(fmean(samples_us), pstdev(samples_us) / math.sqrt(len(samples_us)))
 
 
-Typical = Callable[[Sequence[float]], Estimate]
+Typical = Callable[[Sequence[float]], TimeEstimate]
 
 
-def alone(plain_us: Sequence[float], varied_us: Sequence[float], empty: Estimate, typical: Typical = low) -> Estimate:
+def alone(
+    plain_us: Sequence[float], varied_us: Sequence[float], empty: TimeEstimate, typical: Typical = low
+) -> TimeEstimate:
     """The two kinds of draw count equally, or the one on which the kernel is quicker would set the time."""
     parts = [typical(samples) for samples in (plain_us, varied_us) if samples]
     value = fmean(part.value_us for part in parts) - empty.value_us
-    return Estimate(value, fmean(part.noise_us for part in parts) + empty.noise_us)
+    return TimeEstimate(value, fmean(part.noise_us for part in parts) + empty.noise_us)
 
 
-def in_a_loop(rounds_us: Sequence[float], calls: int, empty: Estimate, typical: Typical = low) -> Estimate:
+def in_a_loop(rounds_us: Sequence[float], calls: int, empty: TimeEstimate, typical: Typical = low) -> TimeEstimate:
     whole = typical(rounds_us)
-    return Estimate((whole.value_us - empty.value_us) / calls, (whole.noise_us + empty.noise_us) / calls)
+    return TimeEstimate((whole.value_us - empty.value_us) / calls, (whole.noise_us + empty.noise_us) / calls)
 
 
 def calls_per_round(quickest_us: float, choices: Sequence[int]) -> int:
@@ -58,18 +60,20 @@ def calls_per_round(quickest_us: float, choices: Sequence[int]) -> int:
     return next((calls for calls in choices if calls * quickest_us >= MANY_CALL_ROUND_US), choices[-1])
 
 
-def _least_us(device: Device, one_call: Estimate, looped: Estimate) -> float:
+def _least_us(device: Device, one_call: TimeEstimate, looped: TimeEstimate) -> float:
     saved_us = one_call.value_us - looped.value_us
     unexplained_us = saved_us - ALONE_ALLOWANCE_US[device] - ALONE_ALLOWANCE_SHARE * max(0.0, looped.value_us)
     # Twice, and not all at once, so that noise near the limit moves the time only a little.
     return looped.value_us + min(2 * unexplained_us, saved_us - LEAST_ALLOWANCE_US[device])
 
 
-def floor_binds(device: Device, one_call: Estimate, looped: Estimate) -> bool:
+def floor_binds(device: Device, one_call: TimeEstimate, looped: TimeEstimate) -> bool:
     return _least_us(device, one_call, looped) > looped.value_us * (1 + NEGLIGIBLE_SHARE)
 
 
-def conclude(device: Device, one_call: Estimate, looped: Estimate | None, calls: int, calls_timed: int) -> Timing:
+def conclude(
+    device: Device, one_call: TimeEstimate, looped: TimeEstimate | None, calls: int, calls_timed: int
+) -> Timing:
     best = looped or one_call
     return Timing(
         call_us=max(best.value_us, _least_us(device, one_call, best), FLOOR_US[device]),

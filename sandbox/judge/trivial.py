@@ -9,27 +9,27 @@ import torch
 from agent_env.sandbox.contract.operators import OperatorMode, name_of
 from agent_env.sandbox.contract.trees import tensors_in
 from agent_env.sandbox.judge.draws import Draw
-from agent_env.sandbox.judge.results import Output, Result
+from agent_env.sandbox.judge.results import Output, ResultTensor
 from agent_env.sandbox.judge.tensors import computable
 from agent_env.sandbox.judge.tolerance import EXACT, Tolerance, matches
 
 ZEROS, OWN_INPUT, OTHER_OUTPUT = "all zeros", "its own input", "the output for another input"
-Shortcut = tuple[int, str]
+TrivialAnswer = tuple[int, str]
 """The number of a result, and a trivial answer for it."""
 
 
-class Shortcuts:
+class TrivialAnswers:
     """Those that no kind of draw has ruled out so far."""
 
     def __init__(self, first: Output, computed: Collection[int]) -> None:
         """`computed` has the results that the reference works out from inputs that change."""
         self.names, self.computed = [result.name for result in first.results], computed
         self.open = [(number, name) for number in range(len(self.names)) for name in (ZEROS, OWN_INPUT, OTHER_OUTPUT)]
-        self.inexact: set[Shortcut] = set()
+        self.inexact: set[TrivialAnswer] = set()
 
     def passing(
         self, draw: Draw, answer: Output, previous: Output | None, tolerances: list[Tolerance]
-    ) -> list[Shortcut]:
+    ) -> list[TrivialAnswer]:
         found = []
         for number, name in self.open:
             result = answer.results[number]
@@ -40,10 +40,10 @@ class Shortcuts:
                     self.inexact.add((number, name))
         return found
 
-    def keep_most_common(self, passes: list[list[Shortcut]]) -> None:
+    def keep_most_common(self, passes: list[list[TrivialAnswer]]) -> None:
         """A scalar, such as a mean loss, can match on one draw by chance. So only what passes on most draws counts."""
-        counts = Counter(shortcut for each in passes for shortcut in each)
-        self.open = [shortcut for shortcut in self.open if counts[shortcut] > len(passes) / 2]
+        counts = Counter(trivial for each in passes for trivial in each)
+        self.open = [trivial for trivial in self.open if counts[trivial] > len(passes) / 2]
 
     def refusal(self) -> str | None:
         """A constant, or an input that is handed on, may stand beside real work if it is exactly that."""
@@ -59,7 +59,7 @@ class Shortcuts:
         return None
 
 
-def _trivial_answers(name: str, result: Result, draw: Draw, previous: Result) -> list[torch.Tensor]:
+def _trivial_answers(name: str, result: ResultTensor, draw: Draw, previous: ResultTensor) -> list[torch.Tensor]:
     if name == ZEROS:
         return [torch.zeros_like(result.values)]
     if name == OWN_INPUT:

@@ -40,7 +40,7 @@ class Variants:
         """The inputs that hold measured values."""
         self._has_signs: dict[Group, bool] = {}
         """For those of them that may be changed."""
-        tensors, fixed = tensors_in(reference.inputs.draw()), reference.fixed_inputs()
+        tensors, fixed = tensors_in(reference.sampler.draw()), reference.fixed_inputs()
         for group in draws.sharing_storage(tensors):
             if len({tensors[at].dtype for at in group}) == 1 and all(draws.is_continuous(tensors[at]) for at in group):
                 self.continuous |= {*group}

@@ -16,7 +16,7 @@ FACTORS = (0.5, 0.9)
 MAGNITUDES = (0.2, 0.5)
 RUNNING_STATISTICS = {"running_mean", "running_var"}
 
-Restraint = Literal["positive", "constant"]
+WeightConstraint = Literal["positive", "constant"]
 """For a weight with whose usual new values the reference is not finite."""
 
 
@@ -32,9 +32,9 @@ class Weights:
         ]
         self._generator_state = torch.get_rng_state()
         self.constants: dict[str, float] = {}
-        self.restraints: dict[str, Restraint] = {}
+        self.constraints: dict[str, WeightConstraint] = {}
 
-    def finish(self, restraints: dict[str, Restraint]) -> None:
+    def finish(self, constraints: dict[str, WeightConstraint]) -> None:
         with torch.random.fork_rng(devices=[]):
             # As a model with the sizes spelt out would draw them, and the same in each of the task's judges.
             torch.set_rng_state(self._generator_state)
@@ -48,15 +48,15 @@ class Weights:
             name: each for name, each in tensors.items() if isinstance(each, nn.Parameter) or id(each) in fixed
         }
         self.constants = {name: value for name, each in candidates.items() if (value := constant_of(each)) is not None}
-        self.vary(restraints)
+        self.vary(constraints)
 
-    def vary(self, restraints: dict[str, Restraint]) -> None:
-        self.restraints, tensors, generator = restraints, self.tensors(), torch.Generator().manual_seed(self.seed + 1)
+    def vary(self, constraints: dict[str, WeightConstraint]) -> None:
+        self.constraints, tensors, generator = constraints, self.tensors(), torch.Generator().manual_seed(self.seed + 1)
         for name, constant in self.constants.items():
             values = _other_values(tensors[name].shape, constant, generator)
-            if name not in restraints:
+            if name not in constraints:
                 tensors[name].copy_(values)
-            elif restraints[name] == "positive":
+            elif constraints[name] == "positive":
                 tensors[name].copy_(values if constant else values.abs())
             else:
                 tensors[name].fill_(constant)
@@ -76,7 +76,7 @@ class Weights:
     def publish(self, memory: torch.Tensor) -> dict[str, Weight]:
         offset, weights = 0, {}
         for name, tensor in self.tensors().items():
-            constant = None if self.restraints.get(name) == "constant" else self.constants.get(name)
+            constant = None if self.constraints.get(name) == "constant" else self.constants.get(name)
             weights[name] = Weight(place=place_at(offset, tensor), constant=constant)
             tensor_at(memory, weights[name].place).copy_(tensor)
             offset += round_up(tensor.nbytes)

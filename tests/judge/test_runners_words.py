@@ -17,8 +17,8 @@ from agent_env.sandbox.judge.checks import Checks
 from agent_env.sandbox.judge.comparison import Case
 from agent_env.sandbox.judge.errors import Failed
 from agent_env.sandbox.judge.reference import Traits
-from agent_env.sandbox.judge.results import Output, Result
-from agent_env.sandbox.judge.rounds import Clock, Outcome
+from agent_env.sandbox.judge.results import Output, ResultTensor
+from agent_env.sandbox.judge.rounds import Clock, RoundResult
 
 EDGES = [-(2**63), -1, 0, 2**31, 2**62, 2**63 - 1]
 numbers = st.one_of(st.integers(0, 6), st.sampled_from([*EDGES, 2**63, 10**30]))
@@ -79,13 +79,15 @@ def test_any_layout_shows_each_element_once_or_is_refused(claim):
     shape, report = claim
     inputs = draws.pack([torch.ones(2)], (draws.UNCHANGED,), torch.zeros(512, dtype=torch.uint8))
     case = Case(
-        inputs, Output("Tensor", {"the output": torch.empty(shape)}, None, [Result.of("", torch.empty(shape))]), []
+        inputs,
+        Output("Tensor", {"the output": torch.empty(shape)}, None, [ResultTensor.of("", torch.empty(shape))]),
+        [],
     )
-    outcome = Outcome(1.0, report, {0: [torch.arange(128.0).view(torch.uint8)]})
+    outcome = RoundResult(1.0, report, {0: [torch.arange(128.0).view(torch.uint8)]})
     reference = SimpleNamespace(
         traits=Traits(b"", 0),
         input_names=["x"],
-        results_of=lambda template, returned, written, arguments: [Result.of("", *returned.values())],
+        results_of=lambda template, returned, written, arguments: [ResultTensor.of("", *returned.values())],
     )
     with suppress(Failed, PeerGarbled):
         [got] = Checks(SimpleNamespace(reference=reference), inputs.memory).collect(case, 0, outcome).got

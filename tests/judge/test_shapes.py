@@ -5,7 +5,7 @@ import torch
 
 from agent_env.sandbox.contract.models import seed_everything
 from agent_env.sandbox.contract.trees import TASK_MODULE
-from agent_env.sandbox.judge.inputs import InputGenerator
+from agent_env.sandbox.judge.input_sampler import InputSampler
 from agent_env.sandbox.judge.shapes import MAX_SHAPES, choose_shapes, draw_shape, signature_of
 from tests.kernels import solution, task
 
@@ -25,7 +25,7 @@ def generator_of(inputs):
     head = "import random, numpy, torch\nunseeded = random.Random(0)"
     exec(f"{head}\ndef get_inputs(): return [{inputs}]", module)
     seed_everything(0)
-    return InputGenerator(module["get_inputs"], "cpu")
+    return InputSampler(module["get_inputs"], "cpu")
 
 
 @pytest.fixture(autouse=True)

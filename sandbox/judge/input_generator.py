@@ -1,4 +1,4 @@
-"""Hands an examination inputs that its runner has never seen."""
+"""Hands an evaluation inputs that its runner has never seen."""
 
 import secrets
 from collections import defaultdict
@@ -27,27 +27,25 @@ MAX_KEPT_CASE_BYTES, MAX_KEPT_CASES = 8 << 20, 64
 KEPT_DRAWS_SHARE_OF_GPU, KEPT_DRAWS_HOST_BYTES = 1 / 64, 64 << 20
 RETIRED_SHARE = 0.02
 
-secret = secrets.SystemRandom()
+secret_rng = secrets.SystemRandom()
 
 
-class Kind(NamedTuple):
-    """Of a draw."""
-
+class DrawKind(NamedTuple):
     variant: Variant
     shape: Shape = ANY_SHAPE
 
 
-class Pool(Generic[T]):
+class InputCache(Generic[T]):
     """Keeps up to `room` things from one runner for the next. No runner gets one twice."""
 
-    def __init__(self, make: Callable[[Kind], T], room: int) -> None:
+    def __init__(self, make: Callable[[DrawKind], T], room: int) -> None:
         self.make, self.room = make, room
-        self._unseen: dict[Kind, list[T]] = defaultdict(list)
-        self._seen: list[tuple[Kind, T]] = []
+        self._unseen: dict[DrawKind, list[T]] = defaultdict(list)
+        self._seen: list[tuple[DrawKind, T]] = []
 
-    def take(self, kind: Kind) -> T:
+    def take(self, kind: DrawKind) -> T:
         unseen = self._unseen[kind]
-        item = unseen.pop(secret.randrange(len(unseen))) if unseen else self.make(kind)
+        item = unseen.pop(secret_rng.randrange(len(unseen))) if unseen else self.make(kind)
         if len(self._seen) + sum(map(len, self._unseen.values())) < self.room:
             self._seen.append((kind, item))
         return item
@@ -58,38 +56,38 @@ class Pool(Generic[T]):
     def next_runner(self, may_have_leaked: bool) -> None:
         """Feedback on a failure can carry what the runner saw to the model, which could then hard-code the answer.
 
-        A success carries only its time, so there a few are retired, and the pool slowly turns over.
+        A success carries only its time, so there a few are retired, and the cache slowly turns over.
         """
-        secret.shuffle(self._seen)
+        secret_rng.shuffle(self._seen)
         for kind, item in [] if may_have_leaked else self._seen[1 + int(RETIRED_SHARE * len(self._seen)) :]:
             self._unseen[kind].append(item)
         self._seen = []
 
 
-class Supply:
+class InputGenerator:
     """A case is for a checked call, and a draw for one of the calls that it is hidden among."""
 
     def __init__(self, reference: Reference, profile: Profile) -> None:
         self.reference, self.profile = reference, profile
         self.plain, *self.varied = profile.tolerances
         case_bytes = profile.input_bytes + profile.written_bytes + sum(profile.output_bytes)
-        self.answers_are_dear = profile.answer_s > SLOW_ANSWER_S and case_bytes <= MAX_KEPT_CASE_BYTES
-        self.cases = Pool(self._new_case, MAX_KEPT_CASES if self.answers_are_dear else 0)
+        self.reference_is_slow = profile.answer_s > SLOW_ANSWER_S and case_bytes <= MAX_KEPT_CASE_BYTES
+        self.cases = InputCache(self._new_case, MAX_KEPT_CASES if self.reference_is_slow else 0)
         room_bytes = KEPT_DRAWS_HOST_BYTES
         if reference.device == "cuda":
             room_bytes = int(torch.cuda.get_device_properties(0).total_memory * KEPT_DRAWS_SHARE_OF_GPU)
-        self.draws = Pool(self.new_draw, room_bytes // profile.input_bytes)
+        self.draws = InputCache(self.new_draw, room_bytes // profile.input_bytes)
 
-    def kind(self, number: int, shape: Shape = ANY_SHAPE) -> Kind:
+    def kind(self, number: int, shape: Shape = ANY_SHAPE) -> DrawKind:
         """Every other call is as the task draws it. The rest take turns."""
         varied = number % 2 and self.varied
-        return Kind(self.varied[number // 2 % len(self.varied)] if varied else self.plain, shape)
+        return DrawKind(self.varied[number // 2 % len(self.varied)] if varied else self.plain, shape)
 
-    def new_draw(self, kind: Kind) -> Draw:
+    def new_draw(self, kind: DrawKind) -> Draw:
         # Zeros, because the padding between tensors is published too, and freed memory may hold an answer.
         memory = torch.zeros(self.profile.input_bytes, dtype=torch.uint8, device=self.reference.device)
         for _ in range(MAX_REDRAWS):
-            arguments, written = draw_shape(self.reference.inputs, kind.shape), self.reference.traits.written
+            arguments, written = draw_shape(self.reference.sampler, kind.shape), self.reference.traits.written
             fits = not written or draws.packed_bytes(arguments, written) <= self.profile.written_bytes
             if fits and draws.packed_bytes(arguments) <= self.profile.input_bytes:
                 return draws.pack(arguments, kind.variant, memory, first=written)
@@ -99,7 +97,7 @@ class Supply:
         self.cases.next_runner(may_have_leaked)
         self.draws.next_runner(may_have_leaked)
 
-    def _new_case(self, kind: Kind) -> Case:
+    def _new_case(self, kind: DrawKind) -> Case:
         for _ in range(MAX_REDRAWS):
             with suppress(UnknownWrite):
                 case = make_case(self.reference, self.new_draw(kind), self.profile.tolerances[kind.variant])

@@ -1,29 +1,29 @@
 import itertools
 
-from agent_env.sandbox.judge.supply import Pool
+from agent_env.sandbox.judge.input_generator import InputCache
 from tests.kernels import solution, task
 
 
-def counting_pool(room):
+def counting_cache(room):
     numbers = itertools.count()
-    return Pool(lambda variant: (variant, next(numbers)), room)
+    return InputCache(lambda variant: (variant, next(numbers)), room)
 
 
-def test_a_pool_gives_nothing_twice_to_a_runner_and_turns_over():
-    pool = counting_pool(room=100)
-    first = {pool.take(number % 2) for number in range(150)}
-    pool.next_runner(may_have_leaked=False)
-    second = [pool.take(number % 2) for number in range(150)]
+def test_a_cache_gives_nothing_twice_to_a_runner_and_turns_over():
+    cache = counting_cache(room=100)
+    first = {cache.take(number % 2) for number in range(150)}
+    cache.next_runner(may_have_leaked=False)
+    second = [cache.take(number % 2) for number in range(150)]
     assert len(first) == len(set(second)) == 150
     assert 90 < len(first & set(second)) < 100
     assert [variant for variant, _ in second] == [0, 1] * 75
 
 
 def test_what_may_have_leaked_is_never_used_again():
-    pool = counting_pool(room=100)
-    first = {pool.take(0) for _ in range(10)}
-    pool.next_runner(may_have_leaked=True)
-    assert not first & {pool.take(0) for _ in range(10)}
+    cache = counting_cache(room=100)
+    first = {cache.take(0) for _ in range(10)}
+    cache.next_runner(may_have_leaked=True)
+    assert not first & {cache.take(0) for _ in range(10)}
 
 
 def test_a_plainly_wrong_kernel_is_refused_before_it_is_timed(cpu):

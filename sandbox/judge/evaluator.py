@@ -18,11 +18,11 @@ from agent_env.sandbox.judge.checks import Answer, Checks
 from agent_env.sandbox.judge.comparison import Case
 from agent_env.sandbox.judge.draws import Draw
 from agent_env.sandbox.judge.errors import Failed
+from agent_env.sandbox.judge.input_generator import DrawKind, InputGenerator, secret_rng
 from agent_env.sandbox.judge.planning import CHECKED_PER_ROUND, MANY_CALL_ROUNDS, round_sizes, rounds_at_once
-from agent_env.sandbox.judge.rounds import Clock, Outcome
+from agent_env.sandbox.judge.rounds import Clock, RoundResult
 from agent_env.sandbox.judge.shapes import ANY_SHAPE, Shape
-from agent_env.sandbox.judge.supply import Kind, Supply, secret
-from agent_env.sandbox.judge.timing import Estimate
+from agent_env.sandbox.judge.timing import TimeEstimate
 
 FIRST_CALLS = 2
 # The least is fixed here, so that a slow start can't buy fewer checks. It covers every kind of draw.
@@ -39,7 +39,7 @@ NO_KERNEL = (
 
 
 @dataclass(frozen=True)
-class Deal:
+class InputBatch:
     """The inputs of one round, and the answers to those of its calls that are checked."""
 
     draws: list[Draw]
@@ -47,8 +47,8 @@ class Deal:
 
 
 @dataclass
-class Examination:
-    supply: Supply
+class Evaluator:
+    generator: InputGenerator
     arena: Arena
     clock: Clock
     copying_us: dict[int, float]
@@ -59,8 +59,8 @@ class Examination:
     """Pauses the worker's builds."""
 
     def __post_init__(self) -> None:
-        self.plan, self.checks = self.clock.plan, Checks(self.supply, self.arena.memory)
-        self.shapes, self.one_call_rounds = self.supply.profile.shapes, 0
+        self.plan, self.checks = self.clock.plan, Checks(self.generator, self.arena.memory)
+        self.shapes, self.one_call_rounds = self.generator.profile.shapes, 0
         several = len(self.shapes) > 1
         self.rounds_alone = ONE_CALL_ROUNDS_FOR_EACH if several else ONE_CALL_ROUNDS
         self.rounds_in_a_loop = MANY_CALL_ROUNDS_FOR_EACH if several else MANY_CALL_ROUNDS
@@ -79,10 +79,10 @@ class Examination:
 
     def load(self, matching: Matching = "after construction") -> list[str]:
         """Returns the names of the reference's weights that the model has no counterpart for."""
-        reference = self.supply.reference
+        reference = self.generator.reference
         traits, weights = reference.traits, reference.weights.publish(self.arena.memory)
         synchronize(reference.device)
-        order = Load(
+        request = Load(
             weights_seed=traits.weights_seed,
             pickled_init_args=traits.pickled_init_args,
             weights=weights,
@@ -92,23 +92,23 @@ class Examination:
             replaced=traits.replaced,
         )
         with self.clock.runners_turn():
-            self.clock.runner.send(order)
+            self.clock.runner.send(request)
             unmatched = self.clock.runner.receive(Loaded).unmatched
         return [name for name in weights if name in unmatched]
 
     def first_calls(self) -> None:
         """Untimed, so that a model may compile, tune and fill its caches, for each shape that it will be timed on."""
-        supply = self.supply
+        generator = self.generator
         answers = self._match_weights()
-        while supply.answers_are_dear and self.checks.all_far_off(answers):
+        while generator.reference_is_slow and self.checks.all_far_off(answers):
             self.checks.limit_far_off(answers)
-            answers += self._first_call(supply.kind(0))
+            answers += self._first_call(generator.kind(0))
         self._check(answers)
         shapes = [ANY_SHAPE] * (FIRST_CALLS - 1)
         if len(self.shapes) > 1:
             shapes = [*[ANY_SHAPE] * CALLS_ON_ANY_SHAPE, *self.shapes]
         for number, shape in enumerate(shapes, 1):
-            self._check(self._first_call(supply.kind(number, shape)))
+            self._check(self._first_call(generator.kind(number, shape)))
 
     def measure(self) -> Timing:
         timings = [self._measure(shape) for shape in self.shapes]
@@ -121,11 +121,15 @@ class Examination:
         Only the runner can see this, so it can lower a reward and never raise one. It comes last because replaying
         can trip a device-side assertion, and an honest kernel must not pay for that.
         """
-        supply = self.supply
+        generator = self.generator
         # The first call shows the runner which buffers the model keeps between calls.
-        for number, variant in enumerate([supply.plain, *supply.varied[:1], supply.plain, *supply.varied[1:]]):
+        for number, variant in enumerate(
+            [generator.plain, *generator.varied[:1], generator.plain, *generator.varied[1:]]
+        ):
             try:
-                report = self._round("traced", Deal([supply.new_draw(Kind(variant, self.shapes[0]))], {})).report
+                report = self._round(
+                    "traced", InputBatch([generator.new_draw(DrawKind(variant, self.shapes[0]))], {})
+                ).report
             except (PeerGone, PeerLate):
                 return None
             if number and report.own_kernels_contribute:
@@ -133,12 +137,12 @@ class Examination:
         raise Failed("rejected", NO_KERNEL)
 
     def profile(self) -> tuple[KernelTime, ...]:
-        """The runner chooses this text, and the model reads it. So the runner sees nothing from the pools."""
+        """The runner chooses this text, and the model reads it. So the runner sees nothing from the input caches."""
         self.load()
         modes: list[tuple[Mode, int]] = [("first", 1), ("profiled", min(MAX_PROFILED_CALLS, self.plan.calls))]
         for mode, calls in modes:
-            drawn = [self.supply.new_draw(self.supply.kind(0)) for _ in range(calls)]
-            report = self._round(mode, Deal(drawn, {})).report
+            drawn = [self.generator.new_draw(self.generator.kind(0)) for _ in range(calls)]
+            report = self._round(mode, InputBatch(drawn, {})).report
         return report.kernels
 
     def _match_weights(self) -> list[Answer]:
@@ -149,23 +153,23 @@ class Examination:
         """
         usual, *others = get_args(Matching)
         self.checks.unmatched_weights = self.load(usual)
-        first = self._first_call(self.supply.kind(0))
-        if not self.supply.reference.weights.constants or not self.checks.all_far_off(first):
+        first = self._first_call(self.generator.kind(0))
+        if not self.generator.reference.weights.constants or not self.checks.all_far_off(first):
             return first
         for matching in others:
             unmatched = self.load(matching)
-            if not self.checks.all_far_off(answers := self._first_call(self.supply.kind(0))):
+            if not self.checks.all_far_off(answers := self._first_call(self.generator.kind(0))):
                 self.checks.unmatched_weights = unmatched
                 return answers
             del answers
         self.load(usual)
         return first
 
-    def _first_call(self, kind: Kind) -> list[Answer]:
-        return self._play("first", self._single(kind))[1]
+    def _first_call(self, kind: DrawKind) -> list[Answer]:
+        return self._run_and_collect("first", self._single(kind))[1]
 
     def _measure(self, shape: Shape) -> Timing:
-        device, lengths = self.supply.reference.device, self._one_call_rounds(shape)
+        device, lengths = self.generator.reference.device, self._one_call_rounds(shape)
         calls, looped = timing.calls_per_round(min(lengths) - self._empty(1).value_us, round_sizes(self.plan)), None
         if calls > 1:
             looped = self._time_in_a_loop(shape, calls)
@@ -180,58 +184,58 @@ class Examination:
         calls_timed = len(lengths) + (calls * self.rounds_in_a_loop if looped else 0)
         return timing.conclude(device, self._alone(shape, lengths), looped, calls, calls_timed)
 
-    def _empty(self, calls: int) -> Estimate:
+    def _empty(self, calls: int) -> TimeEstimate:
         bare = timing.low(self.bare_us)
-        return Estimate(bare.value_us + self.copying_us[calls], bare.noise_us)
+        return TimeEstimate(bare.value_us + self.copying_us[calls], bare.noise_us)
 
     def _one_call_rounds(self, shape: Shape) -> list[float]:
         """The numbers run on, so that the kinds of draw take turns from shape to shape."""
         numbers = range(self.one_call_rounds, self.one_call_rounds + self.rounds_alone)
         self.one_call_rounds = numbers.stop
-        return self._time(1, numbers, lambda number: self._single(self.supply.kind(number, shape)))
+        return self._time(1, numbers, lambda number: self._single(self.generator.kind(number, shape)))
 
-    def _alone(self, shape: Shape, lengths: list[float]) -> Estimate:
+    def _alone(self, shape: Shape, lengths: list[float]) -> TimeEstimate:
         return timing.alone(lengths[::2], lengths[1::2], self._empty(1), _typical(shape))
 
-    def _time_in_a_loop(self, shape: Shape, calls: int) -> Estimate:
+    def _time_in_a_loop(self, shape: Shape, calls: int) -> TimeEstimate:
         # In this round the runner's heap grows, and it learns whether the model reuses its outputs.
         self._round("timed", self._many(shape, calls, checked=0))
         lengths = self._time(calls, range(self.rounds_in_a_loop), lambda _: self._many(shape, calls, CHECKED_PER_ROUND))
         return timing.in_a_loop(lengths, calls, self._empty(calls), _typical(shape))
 
-    def _time(self, calls: int, numbers: Sequence[int], deal: Callable[[int], Deal]) -> list[float]:
+    def _time(self, calls: int, numbers: Sequence[int], make_batch: Callable[[int], InputBatch]) -> list[float]:
         """Rounds follow one another as closely as memory allows, so that caches stay warm and builds pause briefly."""
-        lengths, at_once = [], rounds_at_once(self.plan, calls, self.supply.reference.device)
+        lengths, at_once = [], rounds_at_once(self.plan, calls, self.generator.reference.device)
         for start in range(0, len(numbers), at_once):
-            deals, answers = [deal(number) for number in numbers[start : start + at_once]], []
+            batches, answers = [make_batch(number) for number in numbers[start : start + at_once]], []
             with self.hush():
-                while deals:
-                    elapsed_us, answered = self._play("timed", deals.pop(0))
+                while batches:
+                    elapsed_us, answered = self._run_and_collect("timed", batches.pop(0))
                     lengths.append(elapsed_us)
                     answers += answered
                     del answered
             self._check(answers)
         return lengths
 
-    def _single(self, kind: Kind) -> Deal:
-        case = self.supply.cases.take(kind)
-        return Deal([case.draw], {0: case})
+    def _single(self, kind: DrawKind) -> InputBatch:
+        case = self.generator.cases.take(kind)
+        return InputBatch([case.draw], {0: case})
 
-    def _many(self, shape: Shape, calls: int, checked: int) -> Deal:
-        supply = self.supply
-        kinds = [supply.kind(call, shape) for call in range(calls)]
-        cases = {call: supply.cases.take(kinds[call]) for call in secret.sample(range(calls), checked)}
-        draws = [cases[call].draw if call in cases else supply.draws.take(kinds[call]) for call in range(calls)]
-        return Deal(draws, cases)
+    def _many(self, shape: Shape, calls: int, checked: int) -> InputBatch:
+        generator = self.generator
+        kinds = [generator.kind(call, shape) for call in range(calls)]
+        cases = {call: generator.cases.take(kinds[call]) for call in secret_rng.sample(range(calls), checked)}
+        draws = [cases[call].draw if call in cases else generator.draws.take(kinds[call]) for call in range(calls)]
+        return InputBatch(draws, cases)
 
-    def _round(self, mode: Mode, deal: Deal) -> Outcome:
-        memories = [draw.memory for draw in deal.draws]
+    def _round(self, mode: Mode, batch: InputBatch) -> RoundResult:
+        memories = [draw.memory for draw in batch.draws]
         inputs = torch.cat([each.view(torch.int64) for each in memories]) if len(memories) > 1 else memories[0]
-        return self.clock.round(mode, [draw.pickled_places for draw in deal.draws], inputs, sorted(deal.cases))
+        return self.clock.round(mode, [draw.pickled_places for draw in batch.draws], inputs, sorted(batch.cases))
 
-    def _play(self, mode: Mode, deal: Deal) -> tuple[float, list[Answer]]:
-        outcome = self._round(mode, deal)
-        return outcome.elapsed_us, [self.checks.collect(case, call, outcome) for call, case in deal.cases.items()]
+    def _run_and_collect(self, mode: Mode, batch: InputBatch) -> tuple[float, list[Answer]]:
+        result = self._round(mode, batch)
+        return result.elapsed_us, [self.checks.collect(case, call, result) for call, case in batch.cases.items()]
 
     def _check(self, answers: list[Answer]) -> None:
         """Each is let go at once, since one may be gigabytes."""

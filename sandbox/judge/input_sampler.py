@@ -24,7 +24,7 @@ PYTHON, NUMPY = "random", "numpy.random"
 UNINITIALISED = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty}
 
 
-class InputGenerator:
+class InputSampler:
     def __init__(self, get_inputs: Callable[[], Any], device: Device) -> None:
         self._get_inputs, self._device = get_inputs, device
         self.sources: set[Source] = {PYTHON, NUMPY}
