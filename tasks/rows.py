@@ -18,7 +18,7 @@ UNDECODED = re.compile(r"[\udc80-\udcff]")
 NOT_UTF8 = "it is not UTF-8 text"
 
 
-class Row(NamedTuple):
+class FileRow(NamedTuple):
     """A top-level value, or an element of a top-level array."""
 
     line: int
@@ -33,7 +33,7 @@ def has_rows(path: Path) -> bool:
     return path.name.lower().endswith(SUFFIXES)
 
 
-def read_rows(path: Path) -> Iterator[Row]:
+def read_rows(path: Path) -> Iterator[FileRow]:
     """Never raises: what can't be read is a row with a `problem`."""
     line = 0
     try:
@@ -41,10 +41,10 @@ def read_rows(path: Path) -> Iterator[Row]:
             line = row.line
             yield row
     except (OSError, EOFError, zlib.error) as error:
-        yield Row(line + 1, problem=getattr(error, "strerror", None) or str(error))
+        yield FileRow(line + 1, problem=getattr(error, "strerror", None) or str(error))
 
 
-def _parquet_rows(path: Path) -> Iterator[Row]:
+def _parquet_rows(path: Path) -> Iterator[FileRow]:
     import pyarrow
     import pyarrow.parquet
 
@@ -53,12 +53,12 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         with path.open("rb") as file:
             for batch in pyarrow.parquet.ParquetFile(file, pre_buffer=False).iter_batches(batch_size=64):
                 for value in batch.to_pylist():
-                    yield Row(line := line + 1, value)
+                    yield FileRow(line := line + 1, value)
     except (pyarrow.ArrowException, ValueError) as error:
-        yield Row(line + 1, problem=f"it is not valid Parquet: {error}")
+        yield FileRow(line + 1, problem=f"it is not valid Parquet: {error}")
 
 
-def _json_rows(path: Path) -> Iterator[Row]:
+def _json_rows(path: Path) -> Iterator[FileRow]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     # A stray byte then costs its own row, and not the rest of the file.
     with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
@@ -76,7 +76,7 @@ def _json_rows(path: Path) -> Iterator[Row]:
             if row.problem and (opened_on == row.line or not window.next_character()):
                 in_array = False
         if in_array:
-            yield Row(window.line, problem="it is cut off: an array is never closed")
+            yield FileRow(window.line, problem="it is cut off: an array is never closed")
 
 
 class _Window:
@@ -100,17 +100,21 @@ class _Window:
             if self.at < len(self._text) or not self._read_more():
                 return self._text[self.at : self.at + 1]
 
-    def take_row(self) -> Row:
+    def take_row(self) -> FileRow:
         line = self.line
         try:
             value, end = self._decode()
         except (ValueError, RecursionError) as error:
             problem = self._describe(error)
             self._skip_to_next_row()
-            return Row(line, problem=problem)
+            return FileRow(line, problem=problem)
         written = self._text[self.at : end]
         self.advance(end)
-        return Row(line, problem=NOT_UTF8) if not written.isascii() and UNDECODED.search(written) else Row(line, value)
+        return (
+            FileRow(line, problem=NOT_UTF8)
+            if not written.isascii() and UNDECODED.search(written)
+            else FileRow(line, value)
+        )
 
     def _decode(self) -> tuple[Any, int]:
         if self._text[self.at] not in "{[":

@@ -14,7 +14,7 @@ from agent_env.errors import AgentEnvError, InputError
 from agent_env.runs.folder import DATABASE, MANIFEST, Run
 from agent_env.runs.records import StoredSubmission
 from agent_env.tasks.catalog import read_source
-from agent_env.tasks.rows import MAX_ROW_MB, NOT_UTF8, Row, has_rows, read_rows
+from agent_env.tasks.rows import MAX_ROW_MB, NOT_UTF8, FileRow, has_rows, read_rows
 from agent_env.transcripts.code import DEFINES_MODEL
 from agent_env.transcripts.formats import batch, exchange, kernelbench, ours, plain
 from agent_env.transcripts.records import Entry, Transcript, Unreadable
@@ -104,7 +104,7 @@ def _in_run(folder: Path, source: str) -> Iterator[Entry]:
 
 def _in_rows(path: Path, requests: batch.Requests) -> Iterator[Found]:
     empty = True
-    pairs = pairwise(chain([Row(0)], read_rows(path)))
+    pairs = pairwise(chain([FileRow(0)], read_rows(path)))
     for (are_messages, _), group in groupby(pairs, lambda pair: _kind_of(*pair)):
         empty, rows = False, (row for _, row in group)
         for row in _conversations(rows) if are_messages else rows:
@@ -114,26 +114,26 @@ def _in_rows(path: Path, requests: batch.Requests) -> Iterator[Found]:
         yield None, [_unreadable("it is empty")]
 
 
-def _kind_of(previous: Row, row: Row) -> tuple[bool, int | None]:
+def _kind_of(previous: FileRow, row: FileRow) -> tuple[bool, int | None]:
     return exchange.is_message(row.value, previous.value), row.array
 
 
-def _conversations(rows: Iterable[Row]) -> Iterator[Row]:
+def _conversations(rows: Iterable[FileRow]) -> Iterator[FileRow]:
     """Of messages that have a row each. The next conversation starts at a system message, or at a lone reply."""
     messages: list[Mapping[str, Any]] = []
     line, replied = 0, False
     for row in rows:
         role = row.value.get("role") or row.value.get("from")
         if replied and (role == "system" or (row.array is None and messages[0].get("role") == role == "assistant")):
-            yield Row(line, messages)
+            yield FileRow(line, messages)
             messages, replied = [], False
         line = line if messages else row.line
         messages.append(row.value)
         replied = replied or role not in ("system", "developer", "user", "human")
-    yield Row(line, messages)
+    yield FileRow(line, messages)
 
 
-def _in_row(row: Row, path: Path, requests: batch.Requests) -> Iterator[Transcript]:
+def _in_row(row: FileRow, path: Path, requests: batch.Requests) -> Iterator[Transcript]:
     if row.problem:
         raise Unreadable(row.problem)
     if batch.is_request(row.value):

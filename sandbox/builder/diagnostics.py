@@ -14,7 +14,7 @@ PLACE = re.compile(r"(?:In file included from |\s+from )?(?P<file>[^\s:()]+)(?::
 ERROR = re.compile(r"(?:fatal |catastrophic )?error(?: #[\w-]+)?\s*: (.*)|fatal\s+: (.*)")
 LINK_ERROR = re.compile(r"multiple definition of [^;]*|cannot find -l[\w+.-]+|undefined reference to .*")
 # The tools that ran a compiler say so when it fails, which tells nothing new.
-ECHO = re.compile(r"ld returned \d+ exit status|subcommand failed|aborted due to errors|^RuntimeError")
+WRAPPER_ERROR = re.compile(r"ld returned \d+ exit status|subcommand failed|aborted due to errors|^RuntimeError")
 UNKNOWN_NAME = re.compile(
     r"""identifier\ "(?P<a>\w+)"\ is\ undefined | '(?P<b>[\w:]+)'\ (was\ not\ declared|has\ not\ been\ declared
         |does\ not\ name\ a\ type|is\ not\ a\ (namespace|template|type))
@@ -25,7 +25,7 @@ UNKNOWN_NAME = re.compile(
     re.VERBOSE,
 )
 # The binding's stand-ins, types that convert only under nvcc, and what a left-out header may complete or overload.
-DELICATE = re.compile(
+FAST_PATH_ERROR = re.compile(
     r"agent_env|\bpy::|pybind11|PYBIND11|__half|__nv_bfloat|incomplete type|explicitly instantiated|must be a class or"
     r"|is not a template|internal compiler|__cudaPushCallConfiguration|\bcuda[A-Z]\w+\(|<brace-enclosed.*(narrow|dim3)"
     r"|expected (template-name|class-name|constructor)|declared void"
@@ -43,7 +43,7 @@ def parse_errors(output: str) -> list[Diagnostic]:
     errors: list[Diagnostic] = []
     for number, line in enumerate(lines):
         found = LINK_ERROR.search(line) or ERROR.search(line)
-        if not found or ECHO.search(line) or line.startswith((" ", "[")):
+        if not found or WRAPPER_ERROR.search(line) or line.startswith((" ", "[")):
             continue
         message = found[found.lastindex or 0]
         place = _own_place([line]) or _own_place(_context(lines, number))
@@ -83,7 +83,7 @@ def is_final(error: Diagnostic, half: Half, for_device: bool, headers: HeaderNam
         scope = (unknown["scope"] or unknown["namespace"] or "::".join(scopes)).split("::")[-1]
         return not (half.lacks_unlisted_header or name in half.left_out or _declares(headers, scope, name, half.whole))
     words = set(NAME.findall(line))
-    if DELICATE.search(error.message) or words & half.left_out or (for_device and words & TORCH_NAMESPACES):
+    if FAST_PATH_ERROR.search(error.message) or words & half.left_out or (for_device and words & TORCH_NAMESPACES):
         return False
     # An unknown type or template often shows as a syntax error.
     return not (error.message.startswith("expected") and half.lacks_unlisted_header)

@@ -1,4 +1,4 @@
-"""The split build. It must succeed, fail and behave as stock load_inline does, or step aside with `NeedsStock`."""
+"""The split build. It must succeed, fail and behave as stock load_inline does, or fall back with `NeedsStock`."""
 
 import re
 import subprocess
@@ -10,7 +10,7 @@ from agent_env.sandbox.builder.cpp_text import NAME, Malformed, mask_of
 from agent_env.sandbox.builder.diagnostics import MODULE_FILE, is_final, missing_toolkit_part, parse_errors
 from agent_env.sandbox.builder.flags import NeedsStock
 from agent_env.sandbox.builder.header_names import HeaderNames, listing_for
-from agent_env.sandbox.builder.job import BuildJob, Built, CompileFailed
+from agent_env.sandbox.builder.job import BuildJob, BuildOutput, CompileFailed
 from agent_env.sandbox.builder.resources import REPORT_FLAG, parse_resources
 from agent_env.sandbox.builder.split import Half, Halves, hides_syntax, split
 from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, MODULE_NAME, Diagnostic
@@ -39,7 +39,7 @@ STD_ALGORITHMS = {
 }
 
 
-def build_fast(job: BuildJob) -> Built:
+def build_fast(job: BuildJob) -> BuildOutput:
     return _FastBuild(job).run()
 
 
@@ -53,10 +53,10 @@ class _FastBuild:
         self.includes = [f"-I{path}" for path in self.request.include_paths]
         self.main_flags = flags.host_flags(self.request.cflags)
         self.host_half_flags = flags.host_half_flags(self.request.cuda_cflags) if self.request.cuda else []
-        self.said: dict[str, str] = {}
+        self.outputs: dict[str, str] = {}
         self.link_flags = flags.words(self.request.ldflags)
 
-    def run(self) -> Built:
+    def run(self) -> BuildOutput:
         halves = self._split() if self.request.cuda else None
         with ThreadPoolExecutor() as pool:
             steps = [pool.submit(self._compile_main)]
@@ -69,7 +69,7 @@ class _FastBuild:
             final = [error for failure in failures if isinstance(failure, CompileFailed) for error in failure.errors]
             raise CompileFailed(sorted(final, key=lambda error: (error.file, error.line))) if final else failures[0]
         library = self._link([step.result() for step in steps])
-        return Built(library=library, resources=parse_resources(self.said.get("device.cu", "")))
+        return BuildOutput(library=library, resources=parse_resources(self.outputs.get("device.cu", "")))
 
     def _split(self) -> Halves:
         try:
@@ -122,7 +122,7 @@ class _FastBuild:
     def _compile(self, name: str, source: str, command: list[str], half: Half, plain: bool = True) -> str:
         Path(name).write_text(source, encoding="utf-8")
         done = _run([*command, "-c", name, "-o", f"{name}.o"])
-        self.said[name] = done.stdout
+        self.outputs[name] = done.stdout
         if not done.returncode:
             return f"{name}.o"
         errors, final = parse_errors(done.stdout), []

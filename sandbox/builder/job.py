@@ -17,7 +17,7 @@ class BuildJob(Record):
     stock_because: str | None = None
 
 
-class Built(Record):
+class BuildOutput(Record):
     library: Path
     resources: tuple[KernelResources, ...] = ()
 

@@ -9,14 +9,14 @@ from unittest import mock
 from torch.utils import cpp_extension
 
 from agent_env.sandbox.builder.diagnostics import parse_errors
-from agent_env.sandbox.builder.job import BuildJob, Built, CompileFailed
+from agent_env.sandbox.builder.job import BuildJob, BuildOutput, CompileFailed
 from agent_env.sandbox.builder.resources import REPORT_FLAG, parse_resources
 from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, MODULE_NAME, Diagnostic
 
 ABSENT_FROM_CPU_TORCH = ("-lc10_cuda", "-ltorch_cuda")
 
 
-def build_stock(job: BuildJob) -> Built:
+def build_stock(job: BuildJob) -> BuildOutput:
     request, toolchain = job.request, job.toolchain
     folder = Path("stock").absolute()
     folder.mkdir()
@@ -29,13 +29,13 @@ def build_stock(job: BuildJob) -> Built:
         found = stock_link_flags(*arguments)
         return [flag for flag in found if toolchain.torch_has_cuda or flag not in ABSENT_FROM_CPU_TORCH]
 
-    said: list[bytes] = []
+    outputs: list[bytes] = []
     stock_run = subprocess.run
 
-    def run_and_listen(*arguments: Any, **keywords: Any) -> Any:
+    def run_and_capture(*arguments: Any, **keywords: Any) -> Any:
         """Torch throws away what the compilers of a successful build print."""
         done = stock_run(*arguments, **keywords)
-        said.append(done.stdout if isinstance(done.stdout, bytes) else b"")
+        outputs.append(done.stdout if isinstance(done.stdout, bytes) else b"")
         return done
 
     options: dict[str, Any] = {
@@ -56,7 +56,7 @@ def build_stock(job: BuildJob) -> Built:
             mock.patch.multiple(cpp_extension, _import_module_from_library=mock.Mock(), _prepare_ldflags=link_flags),
             # Torch would delete what an earlier `use_pch=True` left in its own folder, which a cell can't write to.
             mock.patch.object(cpp_extension, "remove_extension_h_precompiler_headers", create=True),
-            mock.patch.object(subprocess, "run", run_and_listen),
+            mock.patch.object(subprocess, "run", run_and_capture),
         ):
             if request.compiled_files:
                 cpp_extension.load(sources=list(request.compiled_files), **options)
@@ -69,8 +69,8 @@ def build_stock(job: BuildJob) -> Built:
                     **options,
                 )
     except (RuntimeError, OSError, ValueError) as error:
-        last_words = [line for line in str(error).splitlines() if line and not line.startswith("ninja: build stopped")]
-        fallback = Diagnostic(message=last_words[-1][-300:].replace(str(Path.cwd()), "."))
+        error_lines = [line for line in str(error).splitlines() if line and not line.startswith("ninja: build stopped")]
+        fallback = Diagnostic(message=error_lines[-1][-300:].replace(str(Path.cwd()), "."))
         raise CompileFailed(parse_errors(str(error)) or [fallback]) from error
-    resources = parse_resources(b"".join(said).decode(errors="replace"))
-    return Built(library=folder / f"{MODULE_NAME}.so", resources=resources)
+    resources = parse_resources(b"".join(outputs).decode(errors="replace"))
+    return BuildOutput(library=folder / f"{MODULE_NAME}.so", resources=resources)
