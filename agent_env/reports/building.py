@@ -8,11 +8,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from agent_env.errors import InputError
-from agent_env.reports.cautions import cautions
+from agent_env.reports.aggregation import RunAggregator
+from agent_env.reports.episode_metrics import metrics_of
 from agent_env.reports.page import Page
-from agent_env.reports.readings import read
 from agent_env.reports.records import Report
-from agent_env.reports.tally import Tally
+from agent_env.reports.warnings import warnings_for
 from agent_env.runs.folder import PathLike, Run, named_folders
 from agent_env.runs.rewards import Formula, find_formula
 
@@ -46,14 +46,16 @@ def report_run(
         if html is not None:
             draft = held.enter_context(_replacing(Path(html)))
             page = Page(held.enter_context(tempfile.TemporaryFile("w+", dir=draft.parent)), texts_per_task)
-        tallies = {name: _tally(run, number, formula, page) for number, (name, run) in enumerate(opened.items())}
-        ks = sorted(set(k) or set().union(*(tally.usual_ks() for tally in tallies.values())))
+        aggregators = {
+            name: _aggregate(run, number, formula, page) for number, (name, run) in enumerate(opened.items())
+        }
+        ks = sorted(set(k) or set().union(*(aggregator.usual_ks() for aggregator in aggregators.values())))
         reports = tuple(
-            tally.report(name, opened[name].manifest, ks, sorted(set(p or THRESHOLDS)))
-            for name, tally in tallies.items()
+            aggregator.report(name, opened[name].manifest, ks, sorted(set(p or THRESHOLDS)))
+            for name, aggregator in aggregators.items()
         )
         name = reward if isinstance(reward, str) else getattr(reward, "__name__", type(reward).__name__)
-        report = Report(reward_formula=name, warnings=tuple(cautions(reports)), runs=reports)
+        report = Report(reward_formula=name, warnings=tuple(warnings_for(reports)), runs=reports)
         if page:
             page.write(report, draft)
     return report
@@ -68,14 +70,14 @@ def _check(k: Sequence[int], p: Sequence[float], texts_per_task: int | None) -> 
         raise InputError(f"texts_per_task must be 0 or more, and is {texts_per_task}")
 
 
-def _tally(run: Run, number: int, formula: Formula, page: Page | None) -> Tally:
+def _aggregate(run: Run, number: int, formula: Formula, page: Page | None) -> RunAggregator:
     """One pass serves the figures and the page, so they agree even while the run grows."""
-    tally = Tally()
+    aggregator = RunAggregator()
     for episode in run.episodes():
-        tally.add(reading := read(episode, formula))
+        aggregator.add(metrics := metrics_of(episode, formula))
         if page:
-            page.add(number, reading, run.task_of(episode))
-    return tally
+            page.add(number, metrics, run.task_of(episode))
+    return aggregator
 
 
 @contextmanager

@@ -20,10 +20,10 @@ from typing import IO, Any
 import jinja2
 
 from agent_env.records import Task
+from agent_env.reports.episode_metrics import EpisodeMetrics
 from agent_env.reports.episode_views import episode_view
-from agent_env.reports.readings import Reading
+from agent_env.reports.histograms import on_one_axis
 from agent_env.reports.records import Bin, Report
-from agent_env.reports.spread import on_one_axis
 from agent_env.reports.tables import percent, tables, task_rows, times
 from agent_env.tools.units import format_time
 
@@ -55,14 +55,14 @@ class Page:
         self._views: list[dict[str, Any]] = []
         self._texts: dict[str, int] = {}
 
-    def add(self, run: int, reading: Reading, task: Task | None) -> None:
-        episode, where = reading.episode, None
+    def add(self, run: int, metrics: EpisodeMetrics, task: Task | None) -> None:
+        episode, where = metrics.episode, None
         key = episode.task_id, episode.task_sha256
         if self._texts_per_task is None or self._kept[run, key] < self._texts_per_task:
             self._kept[run, key] += 1
             where = self._pack(episode_view(episode, task))
-        figures = [None if value is None else float(f"{value:.6g}") for value in (reading.speedup, reading.reward)]
-        entry = [run, episode.id, episode.outcome, reading.result, *figures, len(episode.submissions), where]
+        figures = [None if value is None else float(f"{value:.6g}") for value in (metrics.speedup, metrics.reward)]
+        entry = [run, episode.id, episode.outcome, metrics.result, *figures, len(episode.submissions), where]
         self._index.append((key, entry))
 
     def write(self, report: Report, file: Path) -> None:

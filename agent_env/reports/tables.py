@@ -8,7 +8,7 @@ from operator import attrgetter
 from agent_env.reports.records import Estimate, Percentiles, RunReport, TaskFigures
 
 Runs = Sequence[RunReport]
-STAGES = {
+FUNNEL_STEPS = {
     "scored": "Scored",
     "submitted": "Had code",
     "compiled": "Compiled",
@@ -16,7 +16,7 @@ STAGES = {
     "correct": "Correct",
     "faster": "Also faster",
 }
-MARKS = {
+NOTABLE_COUNTS = {
     "unfinished": "Transcripts cut off",
     "inferred_tasks": "Episodes whose task was inferred",
     "drafts": "Drafts, never submitted",
@@ -34,16 +34,16 @@ SPANS = {"generation_s": "A reply", "queue_s": "The queue", "build_s": "A build"
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     text: str
     aside: str = ""
     share: float | None = None
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     label: str
-    cells: list[Cell | None]
+    cells: list[TableCell | None]
     detail: bool = False
 
 
@@ -51,7 +51,7 @@ class Row:
 class Table:
     title: str
     note: str
-    rows: list[Row]
+    rows: list[TableRow]
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def tables(runs: Runs) -> dict[str, Table]:
         "statuses": Table("Verdicts", "Of all submissions.", _shares(runs, attrgetter("statuses"))),
         "stops": Table("Why episodes ended", "", _shares(runs, attrgetter("stop_reasons"))),
         "groups": Table("Signal", "A trainer learns only from differences within a group.", _groups(runs)),
-        "marks": Table("Worth knowing", "", _marks(runs)),
+        "marks": Table("Worth knowing", "", _notable_counts(runs)),
         "cost": Table("Cost", "Times are medians.", _cost(runs)),
         "setup": Table("Setup", "", _setup(runs)),
     }
@@ -105,31 +105,35 @@ def task_rows(runs: Runs) -> list[TaskRow]:
     ]
 
 
-def _part(count: int, whole: int) -> Cell | None:
-    return Cell(f"{count:,}", percent(count / whole), count / whole) if whole else None
+def _part(count: int, whole: int) -> TableCell | None:
+    return TableCell(f"{count:,}", percent(count / whole), count / whole) if whole else None
 
 
-def _count(count: int | None) -> Cell | None:
-    return Cell(f"{count:,}") if count else None
+def _count(count: int | None) -> TableCell | None:
+    return TableCell(f"{count:,}") if count else None
 
 
-def _counts(runs: Runs) -> list[Row]:
-    rows = [Row("All", [Cell(f"{run.counts.episodes:,}") for run in runs])]
+def _counts(runs: Runs) -> list[TableRow]:
+    rows = [TableRow("All", [TableCell(f"{run.counts.episodes:,}") for run in runs])]
     for outcome in ("scored", "unmeasured", "skipped"):
-        rows.append(Row(outcome.title(), [_part(getattr(run.counts, outcome), run.counts.episodes) for run in runs]))
+        rows.append(
+            TableRow(outcome.title(), [_part(getattr(run.counts, outcome), run.counts.episodes) for run in runs])
+        )
         because = [getattr(run, f"{outcome}_because", {}) for run in runs]
-        rows += [Row(reason, [_count(each.get(reason)) for each in because], True) for reason in _commonest(because)]
+        rows += [
+            TableRow(reason, [_count(each.get(reason)) for each in because], True) for reason in _commonest(because)
+        ]
     return rows
 
 
-def _funnel(runs: Runs) -> list[Row]:
+def _funnel(runs: Runs) -> list[TableRow]:
     return [
-        Row(label, [_part(getattr(run.funnel, stage), run.funnel.scored) for run in runs])
-        for stage, label in STAGES.items()
+        TableRow(label, [_part(getattr(run.funnel, step), run.funnel.scored) for run in runs])
+        for step, label in FUNNEL_STEPS.items()
     ]
 
 
-def _rates(runs: Runs) -> list[Row]:
+def _rates(runs: Runs) -> list[TableRow]:
     ks = sorted({k for run in runs for k in run.pass_at_k})
     thresholds = dict.fromkeys(p for run in runs for p in run.fast_p)
     return [
@@ -138,7 +142,7 @@ def _rates(runs: Runs) -> list[Row]:
     ]
 
 
-def _means(runs: Runs) -> list[Row]:
+def _means(runs: Runs) -> list[TableRow]:
     rows = [
         _estimates("Reward", runs, [run.mean_reward for run in runs], "{:.3f}".format),
         _estimates("Speedup, if correct", runs, [run.geomean_speedup for run in runs], times),
@@ -151,11 +155,11 @@ def _means(runs: Runs) -> list[Row]:
 
 def _estimates(
     label: str, runs: Runs, estimates: list[Estimate | None], written: Callable[[float], str] = percent
-) -> Row:
-    return Row(label, [_estimate(written, run, estimate) for run, estimate in zip(runs, estimates, strict=True)])
+) -> TableRow:
+    return TableRow(label, [_estimate(written, run, estimate) for run, estimate in zip(runs, estimates, strict=True)])
 
 
-def _estimate(written: Callable[[float], str], run: RunReport, estimate: Estimate | None) -> Cell | None:
+def _estimate(written: Callable[[float], str], run: RunReport, estimate: Estimate | None) -> TableCell | None:
     if not estimate:
         return None
     asides = []
@@ -163,41 +167,47 @@ def _estimate(written: Callable[[float], str], run: RunReport, estimate: Estimat
         asides.append(f"[{written(estimate.low)}, {written(estimate.high)}]")
     if estimate.tasks < (tasks := sum(task.scored > 0 for task in run.tasks)):
         asides.append(f"{estimate.tasks:,} of {tasks:,} tasks")
-    return Cell(written(estimate.value), " ".join(asides), estimate.value if written is percent else None)
+    return TableCell(written(estimate.value), " ".join(asides), estimate.value if written is percent else None)
 
 
-def _shares(runs: Runs, counts_of: Callable[[RunReport], Mapping[str, int]]) -> list[Row]:
+def _shares(runs: Runs, counts_of: Callable[[RunReport], Mapping[str, int]]) -> list[TableRow]:
     counts = [counts_of(run) for run in runs]
-    return [Row(name, [_part(each.get(name, 0), sum(each.values())) for each in counts]) for name in _commonest(counts)]
+    return [
+        TableRow(name, [_part(each.get(name, 0), sum(each.values())) for each in counts]) for name in _commonest(counts)
+    ]
 
 
 def _commonest(counts: Iterable[Mapping[str, int]]) -> list[str]:
     return [name for name, _ in sum(map(Counter, counts), Counter[str]()).most_common()]
 
 
-def _groups(runs: Runs) -> list[Row]:
+def _groups(runs: Runs) -> list[TableRow]:
     groups = [run.groups for run in runs]
     return [
-        Row("Groups of two or more", [_count(each.count) for each in groups]),
-        Row("All rewards equal", [_part(each.equal_rewards, each.count) for each in groups]),
-        Row("Apart only by timing noise", [_part(each.only_noise, each.count) for each in groups]),
+        TableRow("Groups of two or more", [_count(each.count) for each in groups]),
+        TableRow("All rewards equal", [_part(each.equal_rewards, each.count) for each in groups]),
+        TableRow("Apart only by timing noise", [_part(each.only_noise, each.count) for each in groups]),
     ]
 
 
-def _marks(runs: Runs) -> list[Row]:
-    return [Row(label, [_count(getattr(run.counts, name)) for run in runs]) for name, label in MARKS.items()]
+def _notable_counts(runs: Runs) -> list[TableRow]:
+    return [
+        TableRow(label, [_count(getattr(run.counts, name)) for run in runs]) for name, label in NOTABLE_COUNTS.items()
+    ]
 
 
-def _cost(runs: Runs) -> list[Row]:
-    def span(seconds: Percentiles | None) -> Cell | None:
-        return Cell(_duration(seconds.p50), f"p95 {_duration(seconds.p95)}") if seconds else None
+def _cost(runs: Runs) -> list[TableRow]:
+    def span(seconds: Percentiles | None) -> TableCell | None:
+        return TableCell(_duration(seconds.p50), f"p95 {_duration(seconds.p95)}") if seconds else None
 
     return [
-        *(Row(label, [span(getattr(run.cost, name)) for run in runs]) for name, label in SPANS.items()),
-        Row("All verdicts", [Cell(_duration(run.cost.scoring_s)) if run.cost.scoring_s else None for run in runs]),
-        Row("Verdicts from the cache", [_count(run.counts.cached_verdicts) for run in runs]),
-        Row("Prompt tokens", [_count(run.cost.prompt_tokens) for run in runs]),
-        Row("Completion tokens", [_count(run.cost.completion_tokens) for run in runs]),
+        *(TableRow(label, [span(getattr(run.cost, name)) for run in runs]) for name, label in SPANS.items()),
+        TableRow(
+            "All verdicts", [TableCell(_duration(run.cost.scoring_s)) if run.cost.scoring_s else None for run in runs]
+        ),
+        TableRow("Verdicts from the cache", [_count(run.counts.cached_verdicts) for run in runs]),
+        TableRow("Prompt tokens", [_count(run.cost.prompt_tokens) for run in runs]),
+        TableRow("Completion tokens", [_count(run.cost.completion_tokens) for run in runs]),
     ]
 
 
@@ -207,11 +217,13 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
-def _setup(runs: Runs) -> list[Row]:
-    def listed(names: Iterable[str | None]) -> Cell | None:
+def _setup(runs: Runs) -> list[TableRow]:
+    def listed(names: Iterable[str | None]) -> TableCell | None:
         distinct = [name for name in dict.fromkeys(names) if name]
         return (
-            Cell(", ".join(distinct[:4]), f"and {len(distinct) - 4:,} more" * (len(distinct) > 4)) if distinct else None
+            TableCell(", ".join(distinct[:4]), f"and {len(distinct) - 4:,} more" * (len(distinct) > 4))
+            if distinct
+            else None
         )
 
     parts = {
@@ -223,9 +235,12 @@ def _setup(runs: Runs) -> list[Row]:
         "sandbox": "Sandbox",
     }
     return [
-        Row("Model", [listed(run.models) for run in runs]),
-        *(Row(label, [listed(map(attrgetter(part), run.targets)) for run in runs]) for part, label in parts.items()),
-        Row("Written by", [Cell(run.kind, f"agent-env {run.version}") for run in runs]),
-        Row("Started", [Cell(run.created.replace("T", " ").replace("+00:00", " UTC")) for run in runs]),
-        Row("Config hash", [Cell(run.config_sha256[:12]) for run in runs]),
+        TableRow("Model", [listed(run.models) for run in runs]),
+        *(
+            TableRow(label, [listed(map(attrgetter(part), run.targets)) for run in runs])
+            for part, label in parts.items()
+        ),
+        TableRow("Written by", [TableCell(run.kind, f"agent-env {run.version}") for run in runs]),
+        TableRow("Started", [TableCell(run.created.replace("T", " ").replace("+00:00", " UTC")) for run in runs]),
+        TableRow("Config hash", [TableCell(run.config_sha256[:12]) for run in runs]),
     ]

@@ -8,9 +8,9 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from agent_env.quoting import printable
+from agent_env.reports.histograms import on_one_axis
 from agent_env.reports.records import Report, RunReport, TaskFigures
-from agent_env.reports.spread import on_one_axis
-from agent_env.reports.tables import Cell, Runs, Table, tables, task_rows, times
+from agent_env.reports.tables import Runs, Table, TableCell, tables, task_rows, times
 from agent_env.tools.units import format_time
 
 LEADING = ("counts", "funnel", "rates", "means")
@@ -61,7 +61,7 @@ def _of(title: str, run: RunReport, runs: Runs) -> str:
 
 
 def _figures(table: Table, runs: Runs) -> Part:
-    def written(cell: Cell | None) -> Text:
+    def written(cell: TableCell | None) -> Text:
         return Text.assemble(_text(cell.text), _text(f"  {cell.aside}".rstrip(), "dim")) if cell else Text("-", "dim")
 
     rows = [[_text("  " * row.detail + row.label), *map(written, row.cells)] for row in table.rows]

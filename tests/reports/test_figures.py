@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from agent_env import InputError, Task
 from agent_env.records import Build
 from agent_env.reports.building import report_run
+from agent_env.reports.episode_metrics import kind_of_error
 from agent_env.reports.estimates import mean_over_tasks, pass_at_k
-from agent_env.reports.readings import kind_of_error
-from agent_env.reports.spread import histogram, on_one_axis
+from agent_env.reports.histograms import histogram, on_one_axis
 from agent_env.reports.tables import percent, task_rows
 from agent_env.runs.records import Turn
 from tests.exports.samples import OTHER_TASK, conversation, scored, transcript, write_run

@@ -14,7 +14,7 @@ PARTICULARS = re.compile(r"(\. The first is at|; did you mean|\. Its last output
 NUMBER = re.compile(r"(?<![\w.])(?<!signal )(?<!code )(0x[0-9a-f]+|\d+(,\d{3})*(\.\d+)?(e[-+]?\d+)?)\b")
 
 
-class Stage(IntEnum):
+class FunnelStep(IntEnum):
     scored = 0
     submitted = 1
     compiled = 2
@@ -24,7 +24,7 @@ class Stage(IntEnum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class EpisodeMetrics:
     episode: StoredEpisode
     reward: float | None
     paid: Verdict | None
@@ -52,24 +52,26 @@ class Reading:
         return "no_code" if self.episode.messages and not self.episode.submissions else self.episode.stop_reason
 
 
-def read(episode: StoredEpisode, formula: Formula) -> Reading:
+def metrics_of(episode: StoredEpisode, formula: Formula) -> EpisodeMetrics:
     reward = stored_episode_reward(episode, formula)
     counted = verdicts_of(episode)[-1 if episode.pay == "last" else 0 :]
-    return Reading(episode, reward, max(counted, key=lambda each: (stage_of(each), each.speedup or 0), default=None))
+    return EpisodeMetrics(
+        episode, reward, max(counted, key=lambda each: (funnel_step_of(each), each.speedup or 0), default=None)
+    )
 
 
 def verdicts_of(episode: StoredEpisode) -> list[Verdict]:
     return [submission.verdict for submission in episode.submissions if submission.verdict]
 
 
-def stage_of(verdict: Verdict | None) -> Stage:
+def funnel_step_of(verdict: Verdict | None) -> FunnelStep:
     if not verdict:
-        return Stage.scored
+        return FunnelStep.scored
     if verdict.status == "correct":
-        return Stage.faster if (verdict.speedup or 0) > 1 else Stage.correct
+        return FunnelStep.faster if (verdict.speedup or 0) > 1 else FunnelStep.correct
     if verdict.status == "incorrect":
-        return Stage.ran
-    return Stage.compiled if verdict.phase == "run" and verdict.status != "compile_error" else Stage.submitted
+        return FunnelStep.ran
+    return FunnelStep.compiled if verdict.phase == "run" and verdict.status != "compile_error" else FunnelStep.submitted
 
 
 def kind_of_error(cause: str) -> str:

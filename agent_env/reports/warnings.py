@@ -7,7 +7,7 @@ from agent_env.reports.records import RunReport
 NOTABLE_UNMEASURED_SHARE = 0.05
 
 
-def cautions(runs: Sequence[RunReport]) -> Iterator[str]:
+def warnings_for(runs: Sequence[RunReport]) -> Iterator[str]:
     for run in runs:
         yield from (f"{run.name}: {text}" if len(runs) > 1 else text for text in _of_one(run))
     if len({frozenset(_targets(run)) for run in runs if run.targets}) > 1:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from agent_env.records import Verdict
 from agent_env.reports import estimates
-from agent_env.reports.readings import Reading, Stage, kind_of_error, stage_of, verdicts_of
+from agent_env.reports.episode_metrics import EpisodeMetrics, FunnelStep, funnel_step_of, kind_of_error, verdicts_of
+from agent_env.reports.histograms import histogram
 from agent_env.reports.records import (
     CommonError,
     Cost,
@@ -24,7 +25,6 @@ from agent_env.reports.records import (
     Target,
     TaskFigures,
 )
-from agent_env.reports.spread import histogram
 from agent_env.reward import OWN_FAULT
 from agent_env.runs.records import INFERRED, Manifest, StoredEpisode
 
@@ -35,7 +35,7 @@ LEAST_NOISE = 0.05
 
 
 @dataclass
-class TaskTally:
+class TaskStats:
     episodes: int = 0
     scored: int = 0
     first_correct: int = 0
@@ -53,10 +53,10 @@ class GroupMember(NamedTuple):
     noise: float
 
 
-class Tally:
+class RunAggregator:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
-        self._stages: Counter[Stage] = Counter()
+        self._funnel: Counter[FunnelStep] = Counter()
         self._because: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._statuses: Counter[str] = Counter()
         self._stop_reasons: Counter[str] = Counter()
@@ -64,21 +64,21 @@ class Tally:
         self._errors: Counter[tuple[str, str]] = Counter()
         self._examples: dict[tuple[str, str], str] = {}
         self._targets: Counter[Target] = Counter()
-        self._tasks: defaultdict[tuple[str | None, str | None], TaskTally] = defaultdict(TaskTally)
+        self._tasks: defaultdict[tuple[str | None, str | None], TaskStats] = defaultdict(TaskStats)
         self._groups: defaultdict[str, list[GroupMember]] = defaultdict(list)
         self._seconds: defaultdict[str, list[float]] = defaultdict(list)
         self._tokens: Counter[str] = Counter()
         self._largest: list[LargeSpeedup] = []
 
-    def add(self, reading: Reading) -> None:
-        episode = reading.episode
+    def add(self, metrics: EpisodeMetrics) -> None:
+        episode = metrics.episode
         self._count(episode)
         task = self._tasks[episode.task_id, episode.task_sha256]
         task.episodes += 1
-        if reading.scored:
-            self._add_scored(reading, task)
+        if metrics.scored:
+            self._add_scored(metrics, task)
         else:
-            self._because[episode.outcome][reading.result] += 1
+            self._because[episode.outcome][metrics.result] += 1
         for verdict in verdicts_of(episode):
             self._add_verdict(verdict, episode)
         if best := max(verdicts_of(episode), key=lambda verdict: verdict.speedup or 0, default=None):
@@ -107,19 +107,19 @@ class Tally:
                 if tokens is not None:
                     self._tokens[kind] += tokens
 
-    def _add_scored(self, reading: Reading, task: TaskTally) -> None:
-        self._stages[stage_of(reading.paid)] += 1
-        first = next((verdict.speedup for verdict in verdicts_of(reading.episode)), None)
+    def _add_scored(self, metrics: EpisodeMetrics, task: TaskStats) -> None:
+        self._funnel[funnel_step_of(metrics.paid)] += 1
+        first = next((verdict.speedup for verdict in verdicts_of(metrics.episode)), None)
         task.scored += 1
         task.first_correct += first is not None
-        if reading.speedup:
-            task.speedups.append(reading.speedup)
-            task.gains += [reading.speedup / first] if first else []
-        if reading.reward is not None:
-            task.rewards.append(reading.reward)
-            kernel = reading.paid.kernel if reading.paid else None
+        if metrics.speedup:
+            task.speedups.append(metrics.speedup)
+            task.gains += [metrics.speedup / first] if first else []
+        if metrics.reward is not None:
+            task.rewards.append(metrics.reward)
+            kernel = metrics.paid.kernel if metrics.paid else None
             noise = kernel.noise_us / kernel.call_us if kernel else 0.0
-            self._groups[reading.episode.group_id].append(GroupMember(reading.reward, reading.speedup or 0.0, noise))
+            self._groups[metrics.episode.group_id].append(GroupMember(metrics.reward, metrics.speedup or 0.0, noise))
 
     def _add_verdict(self, verdict: Verdict, episode: StoredEpisode) -> None:
         self._statuses[verdict.status] += 1
@@ -167,7 +167,7 @@ class Tally:
             counts=Counts(**self._counts),
             unmeasured_because=dict(self._because["unmeasured"].most_common()),
             skipped_because=dict(self._because["skipped"].most_common()),
-            funnel=Funnel(**{stage.name: sum(n for s, n in self._stages.items() if s >= stage) for stage in Stage}),
+            funnel=Funnel(**{step.name: sum(n for s, n in self._funnel.items() if s >= step) for step in FunnelStep}),
             pass_at_k={k: estimate for k in ks if (estimate := _pass_at_k(tasks, k))},
             fast_p={p: estimate for p, estimate in fast_p.items() if estimate},
             mean_reward=estimates.mean_over_tasks([fmean(task.rewards) for task in tasks if task.rewards]),
@@ -202,7 +202,7 @@ class Tally:
         )
 
 
-def _pass_at_k(tasks: list[TaskTally], k: int) -> Estimate | None:
+def _pass_at_k(tasks: list[TaskStats], k: int) -> Estimate | None:
     odds = [estimates.pass_at_k(task.scored, len(task.speedups), k) for task in tasks if task.scored >= k]
     return estimates.mean_over_tasks(odds)
 
@@ -217,7 +217,7 @@ def _kinds_of_group(group: list[GroupMember]) -> list[str]:
     return ["count", "only_noise"] if tied else ["count"]
 
 
-def _figures(task_id: str | None, task_sha256: str | None, task: TaskTally) -> TaskFigures:
+def _figures(task_id: str | None, task_sha256: str | None, task: TaskStats) -> TaskFigures:
     return TaskFigures(
         task_id=task_id,
         task_sha256=task_sha256,
