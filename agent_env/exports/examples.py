@@ -8,7 +8,7 @@ from typing import Any
 from agent_env.env import DEFAULT_SUBMISSIONS
 from agent_env.exports.messages import calls_alone, code_in, renumbered, tool_call
 from agent_env.exports.rows import Message
-from agent_env.exports.sources import OUR_TOOLS, Source
+from agent_env.exports.sources import OUR_TOOLS, SourceEpisode
 from agent_env.quoting import fenced
 from agent_env.records import Baseline, Device, EpisodeRules, Limits, Task
 from agent_env.runs.records import StoredSubmission
@@ -26,13 +26,13 @@ class Example:
     rebuilt: bool
 
 
-def example_of(source: Source, number: int, *, as_first_turn: bool = False) -> Example:
+def example_of(source: SourceEpisode, number: int, *, as_first_turn: bool = False) -> Example:
     """The turn holds the code that was scored and no other call, since only that code earned the reward."""
     submission = source.episode.submissions[number]
     opening = list(takewhile(lambda message: message["role"] != "assistant", source.messages))
     at = len(opening) if submission.message is None else submission.message
     written = source.messages[len(opening) : at]
-    history = [_mended(source, index) for index in range(len(opening), at)]
+    history = [_with_repairs(source, index) for index in range(len(opening), at)]
     tools, by_call, rebuilt = source.tools, source.offers_submit or not submission.draft, history != written
 
     if not any(message["role"] == "user" and message["content"] for message in opening):
@@ -62,7 +62,7 @@ def _as_written(message: Message, submission: StoredSubmission, by_call: bool) -
     return message | {"tool_calls": [tool_call(call["id"], SUBMIT, {"kernel_code": code})]} if call else None
 
 
-def _mended(source: Source, index: int) -> Message:
+def _with_repairs(source: SourceEpisode, index: int) -> Message:
     """An earlier turn, with the code that was scored in place of any that was repaired."""
     message = source.messages[index]
     repaired = {s.original_code: s.kernel_code for s in source.episode.submissions if s.original_code is not None}

@@ -15,7 +15,7 @@ class Dropped(Record):
     examples: tuple[str, ...] = Field(description="the first few, by run and episode")
 
 
-class Target(Record):
+class ExportTarget(Record):
     device: str
     hardware: str
     baseline_mode: str
@@ -29,7 +29,7 @@ class Lengths(Record):
     max: int
 
 
-class RunRead(Record):
+class ExportedRun(Record):
     name: str
     kind: str
     created: str
@@ -44,13 +44,13 @@ class ExportManifest(Record):
     sha256: str
     created: str
     version: str = Field(description="of agent-env")
-    runs: tuple[RunRead, ...]
+    runs: tuple[ExportedRun, ...]
     options: Options
     rows: int
     tasks: int
     counted_in: Literal["submissions", "episodes"] = Field(description="the unit of `dropped`")
     dropped: dict[str, Dropped]
-    targets: tuple[Target, ...] = Field(description="of the rows that were timed; two can't be compared")
+    targets: tuple[ExportTarget, ...] = Field(description="of the rows that were timed; two can't be compared")
     labels: dict[str, int] | None = Field(description="the balance of a kto export")
     characters: Lengths | None = Field(description="of a row's conversation")
     largest_row_bytes: int = Field(description="as a line of JSON")

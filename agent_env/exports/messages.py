@@ -10,7 +10,7 @@ from agent_env.runs.truncation import has_truncation_mark
 from agent_env.tasks.table import python_text
 
 
-def tidy(stored: Message) -> Message:
+def normalised(stored: Message) -> Message:
     """Known keys only, text that is never null, and reasoning under one name. Arguments stay as they were written."""
     message = {"role": stored.get("role"), "content": _text(stored.get("content"))}
     if reasoning := _text(stored.get("reasoning_content") or stored.get("reasoning")):

@@ -9,14 +9,14 @@ from typing import Any, get_args, get_origin
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from agent_env.exports.rows import Message, Row
+from agent_env.exports.rows import ExportRow, Message
 from agent_env.records import Record
 
 ROW_GROUP_BYTES = 16 << 20
 SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
-def write_parquet(lines: Iterable[bytes], row: type[Row], file: Path) -> None:
+def write_parquet(lines: Iterable[bytes], row: type[ExportRow], file: Path) -> None:
     schema, as_text = arrow_schema(row), pa.schema(_fields(row, pa.string()))
     conversations = [name for name, field in row.model_fields.items() if field.annotation == list[Message]]
     with file.open("wb") as stream, pq.ParquetWriter(stream, schema, compression="zstd") as writer:
@@ -27,7 +27,7 @@ def write_parquet(lines: Iterable[bytes], row: type[Row], file: Path) -> None:
             writer.write_table(pa.Table.from_pylist(rows, as_text).cast(schema))
 
 
-def arrow_schema(row: type[Row]) -> pa.Schema:
+def arrow_schema(row: type[ExportRow]) -> pa.Schema:
     """A message is JSON. As a struct, every tool call would get the arguments of every tool."""
     return pa.schema(_fields(row, pa.json_()))
 

@@ -8,35 +8,35 @@ from typing import Any
 from agent_env.exports.examples import example_of
 from agent_env.exports.messages import arguments_of, calls_alone, in_dialect
 from agent_env.exports.options import Options
-from agent_env.exports.rows import DpoRow, Message, Side
-from agent_env.exports.selection import against_training, below_the_bar
-from agent_env.exports.sources import Source, digest, tools_text
-from agent_env.exports.spool import Spool
+from agent_env.exports.row_store import RowStore
+from agent_env.exports.rows import DpoRow, Message, PairSide
+from agent_env.exports.selection import why_below_minimum, why_not_trainable
+from agent_env.exports.sources import SourceEpisode, digest, tools_text
 from agent_env.records import Record, Timing
 
 # On disk, since one task's submissions can be most of a run.
 SCHEMA = """
-CREATE TABLE contenders (id INTEGER PRIMARY KEY, context TEXT, baseline TEXT, identity TEXT, reward REAL, record TEXT);
-CREATE UNIQUE INDEX contenders_once ON contenders (context, identity);
-CREATE INDEX contenders_by_reward ON contenders (context, baseline, reward, id);
+CREATE TABLE candidates (id INTEGER PRIMARY KEY, context TEXT, baseline TEXT, identity TEXT, reward REAL, record TEXT);
+CREATE UNIQUE INDEX candidates_once ON candidates (context, identity);
+CREATE INDEX candidates_by_reward ON candidates (context, baseline, reward, id);
 """
 # A kernel that failed was timed against nothing, and is worse against any baseline.
 PLACE_FAILURES = """
-UPDATE contenders SET baseline = (SELECT max(baseline) FROM contenders AS peer WHERE peer.context = contenders.context)
+UPDATE candidates SET baseline = (SELECT max(baseline) FROM candidates AS peer WHERE peer.context = candidates.context)
 WHERE baseline IS NULL
 """
-CONTESTS = "SELECT context, baseline, count(*) FROM contenders GROUP BY context, baseline ORDER BY min(id)"
+GROUPS = "SELECT context, baseline, count(*) FROM candidates GROUP BY context, baseline ORDER BY min(id)"
 RANKED = """
-SELECT record FROM contenders WHERE context = ? AND baseline IS ? ORDER BY reward {0}, id {0} LIMIT ? OFFSET ?
+SELECT record FROM candidates WHERE context = ? AND baseline IS ? ORDER BY reward {0}, id {0} LIMIT ? OFFSET ?
 """
 
 
-class Contender(Record):
+class PairCandidate(Record):
     name: str
     code_digest: str
     setting: dict[str, Any]
     tf32: bool
-    side: Side
+    side: PairSide
     prompt: list[Message]
     turn: Message
     tools: str
@@ -44,57 +44,57 @@ class Contender(Record):
     baseline: Timing | None
 
 
-def add_dpo(sources: Iterable[Source], options: Options, spool: Spool) -> None:
-    spool.database.executescript(SCHEMA)
+def add_dpo(sources: Iterable[SourceEpisode], options: Options, store: RowStore) -> None:
+    store.database.executescript(SCHEMA)
     for source in sources:
         for number in range(len(source.rewards)):
-            if reason := against_training(source, number, options) or _enter(source, number, options, spool):
-                spool.drop(reason, source.name(number))
-    spool.database.execute(PLACE_FAILURES)
-    for chosen, rejected in _best_with_worst(spool):
-        if reason := _against_pair(chosen, rejected, options):
-            spool.drop(reason, chosen.name, rejected.name)
+            if reason := why_not_trainable(source, number, options) or _add_candidate(source, number, options, store):
+                store.drop(reason, source.name(number))
+    store.database.execute(PLACE_FAILURES)
+    for chosen, rejected in _best_with_worst(store):
+        if reason := _why_drop_pair(chosen, rejected, options):
+            store.drop(reason, chosen.name, rejected.name)
         else:
             codes = chosen.code_digest, rejected.code_digest
             identity = digest(chosen.setting, chosen.tf32, codes) if options.dedup else None
             margin = (chosen.side.reward or 0.0) - (rejected.side.reward or 0.0)
             row = _row(chosen, rejected, options)
-            spool.add(row, chosen.name, rejected.name, tf32=chosen.tf32, identity=identity, merit=margin)
+            store.add(row, chosen.name, rejected.name, tf32=chosen.tf32, identity=identity, priority=margin)
 
 
-def _enter(source: Source, number: int, options: Options, spool: Spool) -> str | None:
-    """Gives the reason if the submission can't contend."""
+def _add_candidate(source: SourceEpisode, number: int, options: Options, store: RowStore) -> str | None:
+    """Gives the reason if the submission can't be paired."""
     example = example_of(source, number, as_first_turn=options.across_turns)
     if example.rebuilt and not options.rebuilt:
         return "rebuilt"
     verdict = source.episode.submissions[number].verdict
     assert verdict
-    contender = Contender(
+    candidate = PairCandidate(
         name=source.name(number),
         code_digest=source.code_digest(number),
         setting=source.setting(number),
         tf32=verdict.tf32,
-        side=Side(**source.origin() | source.result(number), submission=number, rebuilt=example.rebuilt),
+        side=PairSide(**source.origin() | source.result(number), submission=number, rebuilt=example.rebuilt),
         prompt=example.prompt,
         turn=example.turn,
         tools=tools_text(example.tools),
         kernel=verdict.kernel,
         baseline=verdict.baseline,
     )
-    setting = dict(contender.setting)
+    setting = dict(candidate.setting)
     baseline = setting.pop("baseline_mode")
-    context = digest(setting, contender.tf32, contender.tools, [_what_it_tells(message) for message in example.prompt])
-    entered = spool.database.execute(
-        "INSERT OR IGNORE INTO contenders VALUES (NULL, ?, ?, ?, ?, ?)",
+    context = digest(setting, candidate.tf32, candidate.tools, [_what_it_tells(message) for message in example.prompt])
+    added = store.database.execute(
+        "INSERT OR IGNORE INTO candidates VALUES (NULL, ?, ?, ?, ?, ?)",
         (
             context,
             baseline,
             source.identity(number) if options.dedup else None,
-            contender.side.reward,
-            json.dumps(contender, default=vars),
+            candidate.side.reward,
+            json.dumps(candidate, default=vars),
         ),
     )
-    return None if entered.rowcount else "duplicate"
+    return None if added.rowcount else "duplicate"
 
 
 def _what_it_tells(message: Message) -> object:
@@ -104,30 +104,30 @@ def _what_it_tells(message: Message) -> object:
     return message["role"], message["content"]
 
 
-def _best_with_worst(spool: Spool) -> Iterator[tuple[Contender, Contender]]:
+def _best_with_worst(store: RowStore) -> Iterator[tuple[PairCandidate, PairCandidate]]:
     """Then the second best with the second worst, and so on. Each is used once, so no lucky kernel dominates."""
 
-    def ranked(contest: list[str], order: str, count: int, skip: int = 0) -> Iterator[Contender]:
-        for (record,) in spool.database.execute(RANKED.format(order), (*contest, count, skip)):
-            yield Contender.model_validate(json.loads(record))
+    def ranked(group: list[str], order: str, count: int, skip: int = 0) -> Iterator[PairCandidate]:
+        for (record,) in store.database.execute(RANKED.format(order), (*group, count, skip)):
+            yield PairCandidate.model_validate(json.loads(record))
 
-    for *contest, count in spool.database.execute(CONTESTS):
-        yield from zip(ranked(contest, "DESC", count // 2), ranked(contest, "ASC", count // 2), strict=True)
-        for middle in ranked(contest, "ASC", count % 2, skip=count // 2):
-            spool.drop("no_partner", middle.name)
+    for *group, count in store.database.execute(GROUPS):
+        yield from zip(ranked(group, "DESC", count // 2), ranked(group, "ASC", count // 2), strict=True)
+        for middle in ranked(group, "ASC", count % 2, skip=count // 2):
+            store.drop("no_partner", middle.name)
 
 
-def _against_pair(chosen: Contender, rejected: Contender, options: Options) -> str | None:
+def _why_drop_pair(chosen: PairCandidate, rejected: PairCandidate, options: Options) -> str | None:
     if chosen.code_digest == rejected.code_digest:
         return "within_noise"
     if chosen.side.reward == rejected.side.reward:
         return "equal_rewards"
     if chosen.side.speedup and rejected.side.speedup and not _apart(chosen, rejected, options.min_gap):
         return "within_noise"
-    return below_the_bar(chosen.side.speedup, chosen.side.reward, options)
+    return why_below_minimum(chosen.side.speedup, chosen.side.reward, options)
 
 
-def _apart(one: Contender, other: Contender, min_gap: float) -> bool:
+def _apart(one: PairCandidate, other: PairCandidate, min_gap: float) -> bool:
     """Each worker times the baseline anew, so the kernels' own times must differ as the speedups do."""
     assert one.kernel and other.kernel and one.baseline and other.baseline and one.side.speedup and other.side.speedup
     timings = [one.kernel, other.kernel, *([] if one.baseline == other.baseline else [one.baseline, other.baseline])]
@@ -136,7 +136,7 @@ def _apart(one: Contender, other: Contender, min_gap: float) -> bool:
     return min(gaps) > least or max(gaps) < -least
 
 
-def _row(chosen: Contender, rejected: Contender, options: Options) -> DpoRow:
+def _row(chosen: PairCandidate, rejected: PairCandidate, options: Options) -> DpoRow:
     # Neither side's earlier prose may stand in the prompt of both.
     prompt = [
         mine if mine == theirs else calls_alone(mine)

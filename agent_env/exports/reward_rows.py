@@ -6,10 +6,10 @@ from typing import Any
 
 from agent_env.exports.messages import in_dialect, submits_cut_code
 from agent_env.exports.options import Options
+from agent_env.exports.row_store import RowStore
 from agent_env.exports.rows import EpisodeRow, SubmissionCell, SubmissionRow, TurnCell
-from agent_env.exports.selection import against_submission, below_the_bar
-from agent_env.exports.sources import Source, digest, tools_text
-from agent_env.exports.spool import Spool
+from agent_env.exports.selection import why_below_minimum, why_drop_submission
+from agent_env.exports.sources import SourceEpisode, digest, tools_text
 from agent_env.reward import OWN_FAULT, episode_reward
 from agent_env.runs.records import Turn
 
@@ -17,31 +17,31 @@ from agent_env.runs.records import Turn
 LEAST_LOGPROB = -9999.0
 
 
-def add_submissions(sources: Iterable[Source], options: Options, spool: Spool) -> None:
+def add_submissions(sources: Iterable[SourceEpisode], options: Options, store: RowStore) -> None:
     for source in sources:
         for number, reward in enumerate(source.rewards):
             speedup = source.result(number)["speedup"]
-            if reason := against_submission(source, number, options) or below_the_bar(speedup, reward, options):
-                spool.drop(reason, source.name(number))
+            if reason := why_drop_submission(source, number, options) or why_below_minimum(speedup, reward, options):
+                store.drop(reason, source.name(number))
             else:
                 # An unmeasured copy must not stand in for a measured one.
                 identity = digest(source.identity(number), reward is None) if options.dedup else None
                 row = _submission_row(source, number, options)
-                spool.add(row, source.name(number), tf32=source.tf32(number), identity=identity)
+                store.add(row, source.name(number), tf32=source.tf32(number), identity=identity)
 
 
-def add_episodes(sources: Iterable[Source], options: Options, spool: Spool) -> None:
+def add_episodes(sources: Iterable[SourceEpisode], options: Options, store: RowStore) -> None:
     for source in sources:
         speedup, reward = source.result(source.paid)["speedup"], source.episode_reward
-        if reason := against_submission(source, source.paid, options) or below_the_bar(speedup, reward, options):
-            spool.drop(reason, source.name())
+        if reason := why_drop_submission(source, source.paid, options) or why_below_minimum(speedup, reward, options):
+            store.drop(reason, source.name())
         else:
             codes = [source.identity(number) for number in range(len(source.rewards)) if options.dedup]
             identity = digest(codes, reward is None) if codes else None
-            spool.add(_episode_row(source, options), source.name(), tf32=source.tf32(source.paid), identity=identity)
+            store.add(_episode_row(source, options), source.name(), tf32=source.tf32(source.paid), identity=identity)
 
 
-def _submission_row(source: Source, number: int, options: Options) -> SubmissionRow:
+def _submission_row(source: SourceEpisode, number: int, options: Options) -> SubmissionRow:
     submission = source.episode.submissions[number]
     verdict = submission.verdict
     kernel, baseline, machine = (verdict.kernel, verdict.baseline, verdict.machine) if verdict else (None, None, None)
@@ -68,7 +68,7 @@ def _submission_row(source: Source, number: int, options: Options) -> Submission
     )
 
 
-def _episode_row(source: Source, options: Options) -> EpisodeRow:
+def _episode_row(source: SourceEpisode, options: Options) -> EpisodeRow:
     episode = source.episode
     result: dict[str, Any] = source.result(source.paid) | {"reward": source.episode_reward}
     return EpisodeRow(
@@ -88,7 +88,7 @@ def _episode_row(source: Source, options: Options) -> EpisodeRow:
     )
 
 
-def _turns(source: Source) -> Iterator[TurnCell]:
+def _turns(source: SourceEpisode) -> Iterator[TurnCell]:
     episode = source.episode
     stored = {turn.message: turn for turn in episode.turns}
     replies = [index for index, message in enumerate(source.messages) if message["role"] == "assistant"]

@@ -12,7 +12,7 @@ from agent_env.runs.records import EXPORT_VERSION
 Message = dict[str, Any]
 
 
-class Row(Record):
+class ExportRow(Record):
     export_format: str
     export_version: int = EXPORT_VERSION
     task_id: str | None
@@ -26,7 +26,7 @@ class Row(Record):
     tools: str
 
 
-class Origin(Record):
+class OriginColumns(Record):
     run: str
     episode_id: str
     group_id: str
@@ -38,7 +38,7 @@ class Origin(Record):
     inferred_task: bool
 
 
-class Result(Record):
+class ResultColumns(Record):
     kernel_code: str | None
     status: str | None
     speedup: float | None
@@ -47,7 +47,7 @@ class Result(Record):
     repair: str
 
 
-class SubmissionRow(Result, Origin, Row):
+class SubmissionRow(ResultColumns, OriginColumns, ExportRow):
     export_format: str = "reward"
     submission: int
     correct: bool | None
@@ -66,7 +66,7 @@ class SubmissionRow(Result, Origin, Row):
     messages: list[Message]
 
 
-class SubmissionCell(Result):
+class SubmissionCell(ResultColumns):
     message: int | None
     original_code: str | None
 
@@ -83,7 +83,7 @@ class TurnCell(Record):
     extends_previous: bool | None
 
 
-class EpisodeRow(Result, Origin, Row):
+class EpisodeRow(ResultColumns, OriginColumns, ExportRow):
     export_format: str = "reward_episode"
     outcome: str
     stop_reason: str
@@ -95,7 +95,7 @@ class EpisodeRow(Result, Origin, Row):
     submissions: list[SubmissionCell]
 
 
-class TrainingRow(Result, Origin, Row):
+class TrainingRow(ResultColumns, OriginColumns, ExportRow):
     submission: int
     rebuilt: bool
 
@@ -112,20 +112,20 @@ class KtoRow(TrainingRow):
     label: bool
 
 
-class Side(Result, Origin):
+class PairSide(ResultColumns, OriginColumns):
     submission: int
     rebuilt: bool
 
 
-class DpoRow(Row):
+class DpoRow(ExportRow):
     export_format: str = "dpo"
     prompt: list[Message]
     chosen: list[Message]
     rejected: list[Message]
-    chosen_info: Side
-    rejected_info: Side
+    chosen_info: PairSide
+    rejected_info: PairSide
 
 
-ROWS: dict[str, type[Row]] = {
+ROWS: dict[str, type[ExportRow]] = {
     row.model_fields["export_format"].default: row for row in (SubmissionRow, EpisodeRow, SftRow, KtoRow, DpoRow)
 }

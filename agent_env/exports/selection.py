@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 
 from agent_env.exports.options import Options
-from agent_env.exports.sources import Source
+from agent_env.exports.sources import SourceEpisode
 from agent_env.runs.records import INFERRED
 from agent_env.tasks.catalog import base_id
 
@@ -31,7 +31,7 @@ REASONS = {
 }
 
 
-def against_episode(source: Source, options: Options) -> str | None:
+def why_drop_episode(source: SourceEpisode, options: Options) -> str | None:
     episode = source.episode
     if not _matches(episode.task_id, options.tasks) and base_id(episode.task_id or "") not in options.tasks:
         return "other_task"
@@ -44,7 +44,7 @@ def against_episode(source: Source, options: Options) -> str | None:
     return None
 
 
-def against_submission(source: Source, number: int | None, options: Options) -> str | None:
+def why_drop_submission(source: SourceEpisode, number: int | None, options: Options) -> str | None:
     result = source.result(number)
     if options.statuses and result["status"] not in options.statuses:
         return "other_status"
@@ -55,15 +55,15 @@ def against_submission(source: Source, number: int | None, options: Options) -> 
     return None
 
 
-def against_training(source: Source, number: int, options: Options) -> str | None:
-    if reason := against_submission(source, number, options):
+def why_not_trainable(source: SourceEpisode, number: int, options: Options) -> str | None:
+    if reason := why_drop_submission(source, number, options):
         return reason
     if not source.task or not source.episode.submissions[number].verdict:
         return "no_task"
     return "unmeasured" if source.rewards[number] is None else None
 
 
-def below_the_bar(speedup: float | None, reward: float | None, options: Options) -> str | None:
+def why_below_minimum(speedup: float | None, reward: float | None, options: Options) -> str | None:
     if options.min_speedup is not None and (speedup is None or speedup < options.min_speedup):
         return "below_min_speedup"
     if options.min_reward is not None and (reward is None or reward < options.min_reward):
@@ -71,11 +71,11 @@ def below_the_bar(speedup: float | None, reward: float | None, options: Options)
     return None
 
 
-def not_good(source: Source, number: int, options: Options) -> str | None:
+def why_not_positive(source: SourceEpisode, number: int, options: Options) -> str | None:
     result = source.result(number)
     if result["status"] != "correct":
         return "not_correct"
-    return below_the_bar(result["speedup"], result["reward"], options)
+    return why_below_minimum(result["speedup"], result["reward"], options)
 
 
 def _matches(name: str | None, patterns: tuple[str, ...]) -> bool:

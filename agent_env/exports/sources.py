@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from agent_env.exports.messages import tidy
+from agent_env.exports.messages import normalised
 from agent_env.exports.rows import Message
 from agent_env.records import Split, Task
 from agent_env.runs.folder import Run
@@ -22,7 +22,7 @@ IDLE_LINE = re.compile(r"\s*($|//|#(?!\s*(include|define|undef|pragma|if|ifdef|i
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceEpisode:
     """Methods take the number of a submission, or None for an episode that has none."""
 
     run: Run
@@ -41,7 +41,7 @@ class Source:
 
     @cached_property
     def messages(self) -> list[Message]:
-        return [tidy(message) for message in self.episode.messages]
+        return [normalised(message) for message in self.episode.messages]
 
     @cached_property
     def tools(self) -> list[dict[str, Any]]:

@@ -16,19 +16,19 @@ from typing import Any
 from agent_env.errors import InputError
 from agent_env.exports.imitation_rows import add_kto, add_sft
 from agent_env.exports.json_lines import write_json_lines
-from agent_env.exports.manifest import ExportManifest, RunRead
+from agent_env.exports.manifest import ExportedRun, ExportManifest
 from agent_env.exports.options import Format, Options
 from agent_env.exports.preference_rows import add_dpo
 from agent_env.exports.reward_rows import add_episodes, add_submissions
+from agent_env.exports.row_store import RowStore
 from agent_env.exports.rows import ROWS
-from agent_env.exports.selection import against_episode
-from agent_env.exports.sources import Source
-from agent_env.exports.spool import Spool
+from agent_env.exports.selection import why_drop_episode
+from agent_env.exports.sources import SourceEpisode
 from agent_env.runs.folder import PathLike, Run, named_folders
 from agent_env.runs.rewards import Formula, find_formula
 from agent_env.version import VERSION
 
-ADD_ROWS: dict[str, Callable[[Iterable[Source], Options, Spool], None]] = {
+ADD_ROWS: dict[str, Callable[[Iterable[SourceEpisode], Options, RowStore], None]] = {
     "reward": add_submissions,
     "reward_episode": add_episodes,
     "sft": add_sft,
@@ -64,8 +64,8 @@ def export_run(
             places[0].parent.mkdir(parents=True, exist_ok=True)
             # Beside the file: the last step is then a rename, and /tmp may be held in memory.
             scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix=".export-", dir=places[0].parent)))
-            spool = held.enter_context(closing(Spool(scratch / "spool")))
-            manifest = _write(opened, formula, chosen, spool, scratch / "rows", parquet, out.name)
+            store = held.enter_context(closing(RowStore(scratch / "rows.sqlite")))
+            manifest = _write(opened, formula, chosen, store, scratch / "rows", parquet, out.name)
             (scratch / "manifest").write_text(json.dumps(manifest.model_dump(), indent=2) + "\n", encoding="utf-8")
             (scratch / "rows").replace(places[0])
             shutil.move(scratch / "manifest", places[1])
@@ -81,33 +81,33 @@ def manifest_path(out: Path) -> Path:
 
 
 def _write(
-    runs: dict[str, Run], formula: Formula, options: Options, spool: Spool, file: Path, parquet: bool, name: str
+    runs: dict[str, Run], formula: Formula, options: Options, store: RowStore, file: Path, parquet: bool, name: str
 ) -> ExportManifest:
     kind = "reward_episode" if options.per == "episode" else options.format
     read: Counter[str] = Counter()
 
-    def sources() -> Iterator[Source]:
+    def sources() -> Iterator[SourceEpisode]:
         for run_name, run in runs.items():
             for episode in run.episodes():
                 read[run_name] += 1
-                source = Source(run, run_name, episode, formula, options.reward)
-                if reason := against_episode(source, options):
+                source = SourceEpisode(run, run_name, episode, formula, options.reward)
+                if reason := why_drop_episode(source, options):
                     each = [] if kind in BY_EPISODE else [source.name(n) for n in range(len(episode.submissions))]
-                    spool.drop(reason, *each or [source.name()])
+                    store.drop(reason, *each or [source.name()])
                 elif not episode.submissions and kind != "reward_episode":
-                    spool.drop("no_submission", source.name())
+                    store.drop("no_submission", source.name())
                 else:
                     yield source
 
-    ADD_ROWS[kind](sources(), options, spool)
+    ADD_ROWS[kind](sources(), options, store)
     if options.max_per_task:
-        spool.cap(options.max_per_task)
+        store.cap(options.max_per_task)
     if parquet:
         from agent_env.exports.parquet import write_parquet
 
-        write_parquet(spool, ROWS[kind], file)
+        write_parquet(store, ROWS[kind], file)
     else:
-        write_json_lines(spool, file)
+        write_json_lines(store, file)
     with file.open("rb") as stream:
         sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
         os.fsync(stream.fileno())
@@ -118,18 +118,18 @@ def _write(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         version=VERSION,
         runs=tuple(
-            RunRead(name=run_name, episodes=read[run_name], **run.manifest.model_dump(exclude={"format", "config"}))
+            ExportedRun(name=run_name, episodes=read[run_name], **run.manifest.model_dump(exclude={"format", "config"}))
             for run_name, run in runs.items()
         ),
         options=options,
-        rows=len(spool),
-        tasks=spool.tasks(),
+        rows=len(store),
+        tasks=store.tasks(),
         counted_in="episodes" if kind in BY_EPISODE else "submissions",
-        dropped=spool.dropped(),
-        targets=tuple(spool.targets()),
-        labels=spool.labels() if kind == "kto" else None,
-        characters=spool.lengths(),
-        largest_row_bytes=spool.largest_row_bytes,
+        dropped=store.dropped(),
+        targets=tuple(store.targets()),
+        labels=store.labels() if kind == "kto" else None,
+        characters=store.lengths(),
+        largest_row_bytes=store.largest_row_bytes,
     )
 
 

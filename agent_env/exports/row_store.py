@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agent_env.exports.manifest import Dropped, Lengths, Target
-from agent_env.exports.rows import Row
+from agent_env.exports.manifest import Dropped, ExportTarget, Lengths
+from agent_env.exports.rows import ExportRow
 from agent_env.exports.selection import REASONS
 
 SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 CREATE TABLE rows (
-    id INTEGER PRIMARY KEY, identity TEXT UNIQUE, names TEXT, task TEXT, target TEXT, label INT, merit REAL, length INT
+    id INTEGER PRIMARY KEY, identity TEXT UNIQUE, names TEXT, task TEXT, target TEXT, label INT, priority REAL, length INT
 );
 CREATE TABLE lines (id INTEGER PRIMARY KEY, line BLOB);
 """
@@ -24,7 +24,7 @@ CREATE TABLE lines (id INTEGER PRIMARY KEY, line BLOB);
 OVER_THE_CAP = """
 CREATE TABLE surplus AS SELECT id FROM (
     SELECT id, row_number() OVER (PARTITION BY task ORDER BY turn, label DESC) AS place FROM (
-        SELECT id, task, label, row_number() OVER (PARTITION BY task, label ORDER BY merit DESC, id) AS turn FROM rows
+        SELECT id, task, label, row_number() OVER (PARTITION BY task, label ORDER BY priority DESC, id) AS turn FROM rows
     )
 ) WHERE place > ?
 """
@@ -34,7 +34,7 @@ UNSAFE = re.compile("[\ud800-\udfff\x85\u2028\u2029]")
 CONVERSATION = ("messages", "prompt", "completion", "chosen")
 
 
-class Spool:
+class RowStore:
     def __init__(self, file: Path) -> None:
         self.database = sqlite3.connect(file)
         self.database.executescript(SCHEMA)
@@ -42,14 +42,14 @@ class Spool:
         self._counts: Counter[str] = Counter()
         self._examples: defaultdict[str, list[str]] = defaultdict(list)
 
-    def add(self, row: Row, *names: str, tf32: bool, identity: str | None, merit: float = 0.0) -> None:
-        """`names` are what the row was made from. Of rows with one identity the first stays. A cap goes by merit."""
+    def add(self, row: ExportRow, *names: str, tf32: bool, identity: str | None, priority: float = 0.0) -> None:
+        """`names` are what the row was made from. Of rows with one identity the first stays. A cap goes by priority."""
         cells = vars(row)
         task, target = row.task_sha256, json.dumps([row.device, row.hardware, row.baseline_mode, tf32])
         length = _characters([cells.get(column) for column in CONVERSATION])
         added = self.database.execute(
             "INSERT OR IGNORE INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-            (identity, json.dumps(names), task, target, cells.get("label"), merit, length),
+            (identity, json.dumps(names), task, target, cells.get("label"), priority, length),
         )
         if added.rowcount:
             line = json_line(cells)
@@ -87,11 +87,11 @@ class Spool:
         query = "SELECT count(*) FROM rows WHERE label = ?"
         return {"true": self._number(query, True), "false": self._number(query, False)}
 
-    def targets(self) -> Iterator[Target]:
+    def targets(self) -> Iterator[ExportTarget]:
         for target, rows in self.database.execute("SELECT target, count(*) FROM rows GROUP BY 1 ORDER BY 2 DESC"):
             device, hardware, baseline_mode, tf32 = json.loads(target)
             if hardware and baseline_mode:
-                yield Target(device=device, hardware=hardware, baseline_mode=baseline_mode, tf32=tf32, rows=rows)
+                yield ExportTarget(device=device, hardware=hardware, baseline_mode=baseline_mode, tf32=tf32, rows=rows)
 
     def lengths(self) -> Lengths | None:
         if not (rows := len(self)):
