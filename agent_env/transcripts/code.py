@@ -10,8 +10,8 @@ from agent_env.runs.truncation import has_truncation_mark
 from agent_env.syntax import tree_of
 from agent_env.tasks.table import python_text
 from agent_env.tools.schemas import SUBMIT
-from agent_env.transcripts.fences import Block, fenced_blocks
-from agent_env.transcripts.records import Message, Transcript
+from agent_env.transcripts.fences import FencedBlock, fenced_blocks
+from agent_env.transcripts.records import Message, ParsedTranscript
 from agent_env.transcripts.repair.search import restore_indentation
 
 DEFINES_MODEL = re.compile(r"^[ \t]*+(?:class[ \t]+ModelNew\b|ModelNew[ \t]*=(?!=))", re.MULTILINE)
@@ -27,7 +27,7 @@ class FoundCode(NamedTuple):
     """What shows that the transcript is unfinished, if anything does."""
 
 
-def find_code(transcript: Transcript) -> FoundCode:
+def find_code(transcript: ParsedTranscript) -> FoundCode:
     notes: list[str] = []
     submissions = []
     for submission in _calls(transcript, notes) if transcript.submissions is None else transcript.submissions:
@@ -47,7 +47,7 @@ def texts_of(message: Message) -> list[str]:
     return [python_text(text) for text in texts if text and isinstance(text, str)]
 
 
-def _calls(transcript: Transcript, notes: list[str]) -> Iterator[StoredSubmission]:
+def _calls(transcript: ParsedTranscript, notes: list[str]) -> Iterator[StoredSubmission]:
     if any(turn.malformed_calls for turn in transcript.turns):
         notes.append("a call's arguments are cut off or are not a JSON object")
     cut_replies = {turn.message for turn in transcript.turns if turn.cut}
@@ -77,7 +77,7 @@ def _code_in(arguments: dict[str, Any]) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def _last_draft(transcript: Transcript, notes: list[str]) -> StoredSubmission | None:
+def _last_draft(transcript: ParsedTranscript, notes: list[str]) -> StoredSubmission | None:
     for index, message in reversed(_replies(transcript)):
         for text in reversed([*texts_of(message), *_given_to_other_tools(message)]):
             if "ModelNew" in text and (code := _last_block(text, bool(transcript.cut), notes)):
@@ -87,7 +87,7 @@ def _last_draft(transcript: Transcript, notes: list[str]) -> StoredSubmission | 
 
 def _last_block(text: str, cut: bool, notes: list[str]) -> str | None:
     blocks = fenced_blocks(text)
-    for block in reversed(blocks or [Block(text, closed=not cut)]):
+    for block in reversed(blocks or [FencedBlock(text, closed=not cut)]):
         if not DEFINES_MODEL.search(block.code):
             continue
         if not block.whole:
@@ -115,7 +115,7 @@ def _repaired(submission: StoredSubmission) -> StoredSubmission:
     return submission.model_copy(update={"kernel_code": code, **changes})
 
 
-def _replies(transcript: Transcript) -> list[tuple[int, Message]]:
+def _replies(transcript: ParsedTranscript) -> list[tuple[int, Message]]:
     return [(index, message) for index, message in enumerate(transcript.messages) if message["role"] == "assistant"]
 
 

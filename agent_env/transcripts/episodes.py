@@ -10,12 +10,12 @@ from agent_env.runs.records import StoredEpisode
 from agent_env.runs.rewards import stored_episode_reward
 from agent_env.transcripts.code import find_code
 from agent_env.transcripts.matching.matcher import Matcher
-from agent_env.transcripts.records import Entry, Finding, Transcript
+from agent_env.transcripts.records import Entry, Finding, ParsedTranscript
 
 REPAIRS = ("none", "unique", "ambiguous")
 
 
-class Prepared(NamedTuple):
+class PreparedEpisode(NamedTuple):
     """An episode that has yet to be scored, or that is skipped."""
 
     episode: StoredEpisode
@@ -23,12 +23,12 @@ class Prepared(NamedTuple):
     unfinished: bool
 
 
-def prepare(entry: Entry, matcher: Matcher) -> Prepared:
+def prepare(entry: Entry, matcher: Matcher) -> PreparedEpisode:
     transcript = entry.transcript
     origin = {"id": entry.id, "source": entry.source, "source_line": entry.line, "source_format": transcript.format}
     if transcript.problem:
         skipped = {"stop_reason": "unreadable", "detail": transcript.problem, "outcome": "skipped"}
-        return Prepared(StoredEpisode.model_validate({"group_id": "unreadable"} | origin | skipped), None, False)
+        return PreparedEpisode(StoredEpisode.model_validate({"group_id": "unreadable"} | origin | skipped), None, False)
     code = find_code(transcript)
     task, matched_by, evidence = matcher.match(entry, code.submissions)
     if not code.submissions:
@@ -54,10 +54,10 @@ def prepare(entry: Entry, matcher: Matcher) -> Prepared:
             "match_evidence": evidence,
         }
     )
-    return Prepared(episode, task, bool(code.cut))
+    return PreparedEpisode(episode, task, bool(code.cut))
 
 
-def finding_of(prepared: Prepared) -> Finding:
+def finding_of(prepared: PreparedEpisode) -> Finding:
     episode, submissions = prepared.episode, prepared.episode.submissions
     reason = "no_code" if episode.stop_reason == "unfinished" else episode.stop_reason
     return Finding(
@@ -79,7 +79,7 @@ def finding_of(prepared: Prepared) -> Finding:
     )
 
 
-def _group_of(task: Task | None, transcript: Transcript) -> str:
+def _group_of(task: Task | None, transcript: ParsedTranscript) -> str:
     if not task:
         return "unmatched"
     opening = list(takewhile(lambda message: message["role"] != "assistant", transcript.messages))

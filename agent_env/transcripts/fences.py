@@ -18,7 +18,7 @@ FENCE = re.compile(
 )
 
 
-class Block(NamedTuple):
+class FencedBlock(NamedTuple):
     code: str
     closed: bool
     start: int = 0
@@ -28,7 +28,7 @@ class Block(NamedTuple):
         return self.closed and not has_truncation_mark(self.code)
 
 
-def fenced_blocks(text: str) -> list[Block]:
+def fenced_blocks(text: str) -> list[FencedBlock]:
     """A cut may take any number of fences away, so those after a truncation mark are paired anew."""
     if "```" not in text:
         return []
@@ -37,7 +37,7 @@ def fenced_blocks(text: str) -> list[Block]:
     return [block for number, (start, end) in parts for block in _blocks_in(text, start, end, after_a_cut=number > 0)]
 
 
-def _blocks_in(text: str, start: int, end: int, after_a_cut: bool) -> Iterator[Block]:
+def _blocks_in(text: str, start: int, end: int, after_a_cut: bool) -> Iterator[FencedBlock]:
     fences, opening = list(FENCE.finditer(text, start, end)), None
     if after_a_cut and sum(1 for _ in takewhile(lambda fence: not fence[2], fences)) % 2:
         yield _block(text, start, fences.pop(0).start(), closed=True)
@@ -52,8 +52,8 @@ def _blocks_in(text: str, start: int, end: int, after_a_cut: bool) -> Iterator[B
         yield _block(text, opening.end() + 1, end, closed=False)
 
 
-def _block(text: str, start: int, end: int, closed: bool) -> Block:
-    return Block(_dedented(text[start:end]), closed, start)
+def _block(text: str, start: int, end: int, closed: bool) -> FencedBlock:
+    return FencedBlock(_dedented(text[start:end]), closed, start)
 
 
 def _dedented(code: str) -> str:

@@ -15,7 +15,7 @@ class Unreadable(Exception):
     """A record is not what its format calls for. The message says how."""
 
 
-class Transcript(Record):
+class ParsedTranscript(Record):
     format: str
     messages: tuple[Message, ...] = Field(default=(), description="as Chat Completions has them")
     tools: tuple[dict[str, Any], ...] = ()
@@ -38,7 +38,7 @@ class Entry(Record):
     id: str
     source: str
     line: int | None = None
-    transcript: Transcript
+    transcript: ParsedTranscript
 
 
 class Finding(Record):

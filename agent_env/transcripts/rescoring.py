@@ -10,13 +10,13 @@ from agent_env.errors import InputError
 from agent_env.records import Task
 from agent_env.runs.folder import RunWriter
 from agent_env.tasks.catalog import list_tasks, load_task
-from agent_env.transcripts.episodes import Prepared, finding_of, prepare
+from agent_env.transcripts.episodes import PreparedEpisode, finding_of, prepare
 from agent_env.transcripts.matching.matcher import Matcher
 from agent_env.transcripts.matching.task_map import read_map
-from agent_env.transcripts.pile import Pile
 from agent_env.transcripts.progress import with_progress
 from agent_env.transcripts.records import Finding
 from agent_env.transcripts.scoring import RunScorer
+from agent_env.transcripts.source import TranscriptSource
 from agent_env.transcripts.summary import RescoreSummary, summarise
 
 PathName = str | os.PathLike[str]
@@ -62,18 +62,22 @@ class Rescoring:
     ) -> None:
         sources = [tasks] if isinstance(tasks, str | os.PathLike | Task) else list(tasks)
         inputs = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-        aids = [Path(each) for each in (task, *sources, task_map, out) if isinstance(each, str | os.PathLike)]
-        self._pile, self._out = Pile(inputs, leave_out=aids), out
-        if out is not None and Path(os.path.abspath(out)) in self._pile.paths:
+        not_transcripts = [
+            Path(each) for each in (task, *sources, task_map, out) if isinstance(each, str | os.PathLike)
+        ]
+        self._transcripts, self._out = TranscriptSource(inputs, leave_out=not_transcripts), out
+        if out is not None and Path(os.path.abspath(out)) in self._transcripts.paths:
             raise InputError(f"{out} is an input too. Name a new folder for the run.")
-        ties = read_map(Path(task_map)) if isinstance(task_map, str | os.PathLike) else task_map or {}
+        mapping = read_map(Path(task_map)) if isinstance(task_map, str | os.PathLike) else task_map or {}
         # A map may spell a file's path as the command line does.
-        ties = {self._pile.source_of(name) or name: task_id for name, task_id in ties.items()} | dict(ties)
+        mapping = {self._transcripts.source_of(name) or name: task_id for name, task_id in mapping.items()} | dict(
+            mapping
+        )
         only = task if task is None or isinstance(task, str) else load_task(task)
-        self._matcher = Matcher([each for source in sources for each in _tasks_in(source)], only, ties)
+        self._matcher = Matcher([each for source in sources for each in _tasks_in(source)], only, mapping)
         # The options and not what their files hold, so that a map can be added to and the run resumed.
         self._config = {
-            "inputs": [str(path) for path in self._pile.paths],
+            "inputs": [str(path) for path in self._transcripts.paths],
             "task": only.id if isinstance(only, Task) else only,
             "tasks": sorted({"records" if isinstance(each, Task) else os.path.abspath(each) for each in sources}),
             "task_map": os.path.abspath(task_map) if isinstance(task_map, str | os.PathLike) else bool(task_map),
@@ -90,10 +94,10 @@ class Rescoring:
             closing(RunScorer(env, run).score(self._prepared())) as done,
         ):
             findings = map(finding_of, done)
-            yield from with_progress(findings, sum(1 for _ in self._pile)) if progress else findings
+            yield from with_progress(findings, sum(1 for _ in self._transcripts)) if progress else findings
 
-    def _prepared(self) -> Iterator[Prepared]:
-        return (prepare(entry, self._matcher) for entry in self._pile)
+    def _prepared(self) -> Iterator[PreparedEpisode]:
+        return (prepare(entry, self._matcher) for entry in self._transcripts)
 
 
 def _tasks_in(source: Task | PathName) -> list[Task]:

@@ -12,7 +12,7 @@ from agent_env.errors import SetupError
 from agent_env.records import Task, Verdict
 from agent_env.runs.folder import RunWriter
 from agent_env.runs.records import StoredEpisode
-from agent_env.transcripts.episodes import Prepared
+from agent_env.transcripts.episodes import PreparedEpisode
 
 # Enough that one slow build at the head of the queue leaves the scorer busy with the rest.
 QUEUED = 256
@@ -24,12 +24,12 @@ class RunScorer:
         self._env, self._run = env, run
         self._stopped, self._lock, self._failures = threading.Event(), threading.Lock(), 0
 
-    def score(self, pile: Iterable[Prepared]) -> Generator[Prepared, None, None]:
-        """In the pile's order. Each is stored as soon as it is scored, whatever is still ahead of it."""
+    def score(self, episodes: Iterable[PreparedEpisode]) -> Generator[PreparedEpisode, None, None]:
+        """In the order given. Each is stored as soon as it is scored, whatever is still ahead of it."""
         capacity = capacity_of(self._env)
-        threads, queue = ThreadPoolExecutor(capacity), deque[Future[Prepared]]()
+        threads, queue = ThreadPoolExecutor(capacity), deque[Future[PreparedEpisode]]()
         try:
-            for prepared in self._without_doubles(pile) if len(self._run) else pile:
+            for prepared in self._without_doubles(episodes) if len(self._run) else episodes:
                 queue.append(threads.submit(self._finish, prepared))
                 while queue and (len(queue) >= capacity + QUEUED or queue[0].done()):
                     yield queue.popleft().result()
@@ -39,10 +39,10 @@ class RunScorer:
             self._stopped.set()
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _without_doubles(self, pile: Iterable[Prepared]) -> Iterator[Prepared]:
+    def _without_doubles(self, episodes: Iterable[PreparedEpisode]) -> Iterator[PreparedEpisode]:
         """Renaming a file or deleting a row changes ids, so a transcript would stay under its old id too."""
         ids, places = set[str](), dict[bytes, str]()
-        for prepared in pile:
+        for prepared in episodes:
             ids.add(prepared.episode.id)
             places[_digest(prepared.episode)] = prepared.episode.id
             yield prepared
@@ -51,7 +51,7 @@ class RunScorer:
                 emptied = {"messages": (), "turns": (), "submissions": (), "outcome": "skipped"}
                 self._run.put(old.model_copy(update=emptied | {"stop_reason": "moved", "detail": f"it is now {place}"}))
 
-    def _finish(self, prepared: Prepared) -> Prepared:
+    def _finish(self, prepared: PreparedEpisode) -> PreparedEpisode:
         episode, task = prepared.episode, prepared.task
         stored = self._run.episode(episode.id)
         if task and episode.outcome != "skipped":

@@ -1,4 +1,4 @@
-"""Counts of what became of a pile."""
+"""Counts of what became of the transcripts."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -85,7 +85,7 @@ def transcript(name, result=2.0, *, draft=False, repair="none", **fields):
         original_code=None if repair == "none" else written,
     )
     messages = [*fields.pop("opening", ()), message]
-    usual = {"messages": messages, "submissions": [submission], "source": f"pile/{name}.txt", "matched_by": "task_id"}
+    usual = {"messages": messages, "submissions": [submission], "source": f"logs/{name}.txt", "matched_by": "task_id"}
     return episode(name, **usual | fields)
 
 

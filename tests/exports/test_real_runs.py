@@ -42,18 +42,18 @@ def test_two_samples_that_ask_for_the_specs_in_other_words_make_a_pair(scorer, t
 
 def test_a_rebuilt_prompt_is_the_one_that_the_environment_serves(scorer, tmp_path):
     scorer.score = lambda task, _: scorer.validate(task)
-    pile = samples.write_rows(tmp_path / "pile.jsonl", samples.submitting(samples.CODE, task_id="edge_dot"))
+    logs = samples.write_rows(tmp_path / "logs.jsonl", samples.submitting(samples.CODE, task_id="edge_dot"))
     with KernelEnv(device="cpu", baseline="compile") as env:
-        rescore(env, pile, out=tmp_path / "run")
+        rescore(env, logs, out=tmp_path / "run")
         [row] = rows_of(tmp_path / "run", "sft")
         assert row["messages"][:-1] == env.reset("edge_dot").messages
 
 
 def test_one_episode_in_every_transcript_format_gives_one_example(scorer, tmp_path):
     scorer.score = lambda task, _: scorer.validate(task)
-    pile = samples.write_rows(tmp_path / "pile.jsonl", *(row for _, row in samples.ROWS.values()))
+    logs = samples.write_rows(tmp_path / "logs.jsonl", *(row for _, row in samples.ROWS.values()))
     with KernelEnv(device="cpu") as env:
-        rescore(env, pile, out=tmp_path / "run")
+        rescore(env, logs, out=tmp_path / "run")
     function = {"name": "submit_kernel", "arguments": samples.ARGUMENTS}
     turn = {"role": "assistant", "content": "", "reasoning_content": samples.THOUGHT}
     expected = [samples.USER, turn | {"tool_calls": [{"id": "call00000", "type": "function", "function": function}]}]

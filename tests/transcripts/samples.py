@@ -108,7 +108,7 @@ def write_rows(path, *rows):
 
 
 def preview(folder, *rows, **options):
-    return list(preview_rescore(write_rows(folder / "pile.jsonl", *rows), **options))
+    return list(preview_rescore(write_rows(folder / "logs.jsonl", *rows), **options))
 
 
 def stripped(code):

@@ -7,16 +7,16 @@ import pytest
 
 from agent_env import InputError
 from agent_env.tasks import rows
-from agent_env.transcripts.pile import Pile
 from agent_env.transcripts.rescoring import preview_rescore
+from agent_env.transcripts.source import TranscriptSource
 from tests.transcripts import samples
 from tests.transcripts.samples import CODE, PROMPT, REAL, ROWS, THOUGHT, USER, call, preview, reply, write_rows
 
-PILE = [row for _, row in ROWS.values() if isinstance(row, dict)]
+DOCUMENTS = [row for _, row in ROWS.values() if isinstance(row, dict)]
 
 
 def read(*paths):
-    return [entry.transcript for entry in Pile(paths)]
+    return [entry.transcript for entry in TranscriptSource(paths)]
 
 
 def assert_is_the_episode(transcript):
@@ -60,10 +60,10 @@ def test_each_choice_and_each_side_of_a_pair_is_a_transcript(tmp_path):
     }
     pair = {"prompt": [USER], "chosen": [samples.HF_REPLY], "rejected": [reply(content=samples.block(CODE))]}
     assert [(each.id, each.code, each.unfinished) for each in preview(tmp_path, choices, pair)] == [
-        ("pile.jsonl#1.1", "submission", False),
-        ("pile.jsonl#1.2", None, True),
-        ("pile.jsonl#2.1", "submission", False),
-        ("pile.jsonl#2.2", "draft", False),
+        ("logs.jsonl#1.1", "submission", False),
+        ("logs.jsonl#1.2", None, True),
+        ("logs.jsonl#2.1", "submission", False),
+        ("logs.jsonl#2.2", "draft", False),
     ]
 
 
@@ -129,10 +129,10 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 @pytest.mark.parametrize("chunk", [7, rows.CHUNK])
 def test_json_as_people_save_it(tmp_path, monkeypatch, way, chunk):
-    clean = read(file := write_rows(tmp_path / "pile.jsonl", *PILE))
-    file.write_bytes(SAVED[way]([json.dumps(row) for row in PILE]).encode())
+    clean = read(file := write_rows(tmp_path / "logs.jsonl", *DOCUMENTS))
+    file.write_bytes(SAVED[way]([json.dumps(row) for row in DOCUMENTS]).encode())
     monkeypatch.setattr(rows, "CHUNK", chunk)
-    assert read(file) == clean and len(clean) == len(PILE)
+    assert read(file) == clean and len(clean) == len(DOCUMENTS)
 
 
 def test_text_as_people_save_it(tmp_path):
@@ -143,14 +143,14 @@ def test_text_as_people_save_it(tmp_path):
 
 
 def test_json_in_a_file_that_is_named_as_text(tmp_path):
-    assert read(write_rows(tmp_path / "pile.log", *PILE)) == read(write_rows(tmp_path / "pile.jsonl", *PILE))
+    assert read(write_rows(tmp_path / "logs.log", *DOCUMENTS)) == read(write_rows(tmp_path / "logs.jsonl", *DOCUMENTS))
 
 
 def test_gzip_and_parquet(tmp_path):
     specs = reply({"type": "function", "function": {"name": "get_gpu_specs", "arguments": {}}})
     row = {"messages": [USER, specs, samples.TOOL, samples.HF_REPLY]}
-    (tmp_path / "pile.jsonl.gz").write_bytes(gzip.compress(json.dumps(row).encode()))
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), tmp_path / "pile.parquet")
+    (tmp_path / "logs.jsonl.gz").write_bytes(gzip.compress(json.dumps(row).encode()))
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), tmp_path / "logs.parquet")
     packed, table = read(tmp_path)
     assert packed == table and table.messages[1]["tool_calls"][0]["function"]["arguments"] == "{}"
 
@@ -158,7 +158,7 @@ def test_gzip_and_parquet(tmp_path):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (json.dumps(PILE[0])[:200].encode(), "not valid JSON"),
+        (json.dumps(DOCUMENTS[0])[:200].encode(), "not valid JSON"),
         (b'{"messages": [', "not valid JSON"),
         (b'[{"role": "user", "content": "a', "not valid JSON"),
         (b"Traceback (most recent call last):", "not valid JSON"),
@@ -171,8 +171,8 @@ def test_gzip_and_parquet(tmp_path):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_line_costs_only_itself(tmp_path, line, cause):
-    good = json.dumps(PILE[0]).encode()
-    (tmp_path / "pile.jsonl").write_bytes(b"\n".join([good, line, good, good]))
+    good = json.dumps(DOCUMENTS[0]).encode()
+    (tmp_path / "logs.jsonl").write_bytes(b"\n".join([good, line, good, good]))
     findings = list(preview_rescore(tmp_path))
     assert [(each.line, each.skipped) for each in findings] == [(1, None), (2, "unreadable"), (3, None), (4, None)]
     assert cause in findings[1].detail
@@ -180,13 +180,13 @@ def test_a_bad_line_costs_only_itself(tmp_path, line, cause):
 
 @pytest.mark.parametrize("indent", [None, 2])
 def test_an_array_that_is_cut_off_keeps_its_whole_rows(tmp_path, indent):
-    (tmp_path / "pile.json").write_text(json.dumps(PILE[:3], indent=indent)[:-300])
+    (tmp_path / "logs.json").write_text(json.dumps(DOCUMENTS[:3], indent=indent)[:-300])
     assert [each.skipped for each in preview_rescore(tmp_path)] == [None, None, "unreadable"]
 
 
 def test_a_row_past_the_limit_is_refused_and_the_next_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr(rows, "MAX_ROW_MB", 1)
-    huge, usual = preview(tmp_path, {"prompt": "x" * (5 << 20)}, PILE[0])
+    huge, usual = preview(tmp_path, {"prompt": "x" * (5 << 20)}, DOCUMENTS[0])
     assert (huge.detail, usual.skipped) == ("it is larger than 1 MB", None)
 
 
@@ -195,9 +195,9 @@ def test_no_file_is_dropped_without_a_word(tmp_path):
         "a.png": (b"\x89PNG", ".png files are not read"),
         "b.jsonl": (b"", "empty"),
         "c.txt": ("reasoning".encode("utf-16"), "not UTF-8"),
-        "d.json": (json.dumps(PILE[0]).encode("utf-16"), "not UTF-8"),
+        "d.json": (json.dumps(DOCUMENTS[0]).encode("utf-16"), "not UTF-8"),
         "e.parquet": (b"PAR1", "not valid Parquet"),
-        "f.jsonl.gz": (gzip.compress(json.dumps(PILE[0]).encode())[:-20], "ended"),
+        "f.jsonl.gz": (gzip.compress(json.dumps(DOCUMENTS[0]).encode())[:-20], "ended"),
         "g.py": (b"print(1)", "no submission"),
     }
     for name, (content, _) in files.items():
@@ -211,8 +211,8 @@ def test_no_file_is_dropped_without_a_word(tmp_path):
 
 
 def test_files_of_one_name_stay_apart_and_none_is_read_twice(tmp_path):
-    first, second = (write_rows(tmp_path / folder / "pile.jsonl", PILE[0]) for folder in "ab")
-    assert [each.id for each in preview_rescore([second, first, first.parent])] == ["a/pile.jsonl#1", "b/pile.jsonl#1"]
+    first, second = (write_rows(tmp_path / folder / "logs.jsonl", DOCUMENTS[0]) for folder in "ab")
+    assert [each.id for each in preview_rescore([second, first, first.parent])] == ["a/logs.jsonl#1", "b/logs.jsonl#1"]
 
 
 def test_wrong_paths_are_refused(tmp_path):

@@ -1,4 +1,4 @@
-"""Whatever is in a pile, every part of it gets a finding that a run can store."""
+"""Whatever is in the inputs, every part of it gets a finding that a run can store."""
 
 import copy
 import json
@@ -55,21 +55,21 @@ def mangled_document(document, chance):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_mangled_pile_is_rescored_to_its_end(tmp_path, monkeypatch, seed):
-    chance, pile = random.Random(seed), tmp_path / "pile"
-    write_rows(pile / "fields.jsonl", *(mangled_document(chance.choice(DOCUMENTS), chance) for _ in range(250)))
+def test_mangled_transcripts_are_rescored_to_the_end(tmp_path, monkeypatch, seed):
+    chance, logs = random.Random(seed), tmp_path / "logs"
+    write_rows(logs / "fields.jsonl", *(mangled_document(chance.choice(DOCUMENTS), chance) for _ in range(250)))
     texts = [file.read_text(encoding="utf-8") for file in sorted(REAL.iterdir())]
     for number in range(20):
-        (pile / f"{number}.txt").write_text(mangled_text(chance.choice(texts), chance), "utf-8", "replace")
+        (logs / f"{number}.txt").write_text(mangled_text(chance.choice(texts), chance), "utf-8", "replace")
         whole = json.dumps(chance.sample(DOCUMENTS, 3), indent=chance.choice([None, 1]))
-        (pile / f"{number}.json").write_text(mangled_text(whole, chance), "utf-8", "surrogatepass")
+        (logs / f"{number}.json").write_text(mangled_text(whole, chance), "utf-8", "surrogatepass")
     monkeypatch.setattr(NamedScorer, "score", lambda self, task, code: verdict(task=task))
     with NamedScorer().installed(), KernelEnv() as env:
-        summary = rescore(env, pile, out=tmp_path / "run")
+        summary = rescore(env, logs, out=tmp_path / "run")
     with Run(tmp_path / "run") as run:
         episodes = list(run.episodes())
     assert len(episodes) == summary.transcripts and summary.statuses["correct"] > 50
-    assert {each.source for each in episodes} == {file.name for file in pile.iterdir()}
+    assert {each.source for each in episodes} == {file.name for file in logs.iterdir()}
     assert all(each.detail for each in episodes if each.outcome == "skipped")
 
 
@@ -93,4 +93,4 @@ def test_text_that_repeats_itself_does_not_hang(tmp_path, piece, length):
     """As a model's does when it degenerates."""
     text = "class Model:\nclass ModelNew:\n" + piece * (length // len(piece))
     rows = saying(text), saying(samples.block(text)), {"prompt": text, "completion": "No."}
-    assert len(list(preview_rescore(write_rows(tmp_path / "pile.jsonl", *rows)))) == 3
+    assert len(list(preview_rescore(write_rows(tmp_path / "logs.jsonl", *rows)))) == 3

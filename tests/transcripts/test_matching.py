@@ -118,7 +118,7 @@ def test_a_built_in_variant_is_taken_only_where_its_sizes_are_stated(tmp_path):
 
 def test_every_built_in_task_is_found_by_its_reference_at_any_size(tmp_path):
     tasks = list_tasks(sizes="all")[::7]
-    rows = samples.write_rows(tmp_path / "pile.jsonl", *(prompted(block(task.source)) for task in tasks))
+    rows = samples.write_rows(tmp_path / "logs.jsonl", *(prompted(block(task.source)) for task in tasks))
     assert [finding.task_id for finding in preview_rescore(rows)] == [task.id for task in tasks]
 
 
@@ -143,8 +143,8 @@ def test_the_five_are_found_among_many(tmp_path):
 
 
 MAPS = {
-    "map.json": '\ufeff{\r\n  "pile.jsonl:1": "gcn_aggregate",\r\n  "größe": "rbf_expansion"\r\n}',
-    "map.jsonl": '{"transcript": "pile.jsonl#1", "task_id": "gcn_aggregate"}\n\n{"id":"größe","task":"rbf_expansion"}',
+    "map.json": '\ufeff{\r\n  "logs.jsonl:1": "gcn_aggregate",\r\n  "größe": "rbf_expansion"\r\n}',
+    "map.jsonl": '{"transcript": "logs.jsonl#1", "task_id": "gcn_aggregate"}\n\n{"id":"größe","task":"rbf_expansion"}',
     "map.csv": "\ufeffMy map\r\n\r\nTranscript;Task ID\r\npile.jsonl;gcn_aggregate\r\n;\r\ngröße; rbf_expansion \r\n",
     "map.tsv": "task_id\ttranscript\ngcn_aggregate\tpile\nrbf_expansion\tgröße\n",
 }
@@ -153,7 +153,7 @@ MAPS = {
 @pytest.mark.parametrize("name", MAPS)
 def test_map_files(tmp_path, name):
     (tmp_path / name).write_bytes(MAPS[name].encode())
-    samples.write_rows(tmp_path / "pile.jsonl", submitting(CODE), submitting(CODE, id="größe"))
+    samples.write_rows(tmp_path / "logs.jsonl", submitting(CODE), submitting(CODE, id="größe"))
     findings = preview_rescore(tmp_path, task_map=tmp_path / name)
     assert [(each.task_id, each.matched_by) for each in findings] == [
         ("gcn_aggregate", "map"),
@@ -162,7 +162,7 @@ def test_map_files(tmp_path, name):
 
 
 def test_a_map_may_name_a_file_by_its_whole_path(tmp_path):
-    ties = {str(tmp_path / "pile.jsonl"): "gcn_aggregate"}
+    ties = {str(tmp_path / "logs.jsonl"): "gcn_aggregate"}
     assert match(tmp_path, submitting(CODE), task_map=ties) == ("gcn_aggregate", "map")
 
 

@@ -101,7 +101,7 @@ UNIQUE = {
 
 @pytest.mark.parametrize("name", UNIQUE)
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_code_with_one_sound_reading_is_unique(name, damage):
+def test_code_with_one_sound_indentation_is_unique(name, damage):
     assert check(dedent(UNIQUE[name]), damage) == "unique"
 
 
@@ -130,7 +130,7 @@ def test_nothing_else_is_touched(code):
     assert restore_indentation(code) == (code, "none")
 
 
-def test_a_file_with_countless_readings_is_ambiguous():
+def test_a_file_with_countless_indentations_is_ambiguous():
     code = "def f(x):\n" + "".join(f"if x > {n}:\ny{n} = x\nx += 1\n" for n in range(60)) + "return x\n"
     repaired, repair = restore_indentation(code)
     assert repair == "ambiguous" and stripped(repaired) == code and ast.parse(repaired)

@@ -67,8 +67,8 @@ def test_a_call_and_the_last_draft_before_it_are_repaired_alike(tmp_path):
 def test_a_reference_in_the_prompt_is_scored_against(cpu, tmp_path):
     prompt = {"role": "user", "content": block(drift_task().read_text())}
     code = "\ufeff" + samples.squeezed(behaviour()).replace("\n", "\r\n")
-    pile = write_rows(tmp_path / "a.jsonl", {"messages": [prompt, reply(call({"kernel_code": code}))]})
-    assert rescore(cpu, pile, out=tmp_path / "run").statuses == {"correct": 1}
+    logs = write_rows(tmp_path / "a.jsonl", {"messages": [prompt, reply(call({"kernel_code": code}))]})
+    assert rescore(cpu, logs, out=tmp_path / "run").statuses == {"correct": 1}
     with Run(tmp_path / "run") as run:
         assert run.task_of(*run.episodes()).source == drift_task().read_text()
 
@@ -81,7 +81,7 @@ def scorer():
 
 @pytest.fixture
 def rescored(scorer, tmp_path):
-    def rescored(*rows, paths=tmp_path / "pile.jsonl", out=tmp_path / "run", device="cpu", **options):
+    def rescored(*rows, paths=tmp_path / "logs.jsonl", out=tmp_path / "run", device="cpu", **options):
         scorer.scored.clear()
         if rows:
             write_rows(paths, *rows)
@@ -115,7 +115,7 @@ def test_every_input_is_stored_with_what_became_of_it(rescored):
         ("skipped", "unfinished", None),
     ]
     first, second, _, unmatched, *_ = episodes
-    assert (first.source, first.source_line, first.model, first.group_id) == ("pile.jsonl", 1, "m", second.group_id)
+    assert (first.source, first.source_line, first.model, first.group_id) == ("logs.jsonl", 1, "m", second.group_id)
     assert [first.messages[each.message]["tool_calls"][0]["id"] for each in first.submissions] == ["c0", "c1"]
     assert (unmatched.submissions[0].kernel_code, unmatched.submissions[0].verdict) == ("correct", None)
 
@@ -225,8 +225,8 @@ def test_text_stays_text(tmp_path):
 
 @pytest.mark.parametrize(("status", "code"), [("incorrect", 0), ("not_run", 0), ("infra_error", 3), ("task_error", 4)])
 def test_exit_codes(tmp_path, status, code):
-    pile = write_rows(tmp_path / "pile.jsonl", earning(status), {"loss": 1})
-    done = run_command("rescore", pile, "--out", tmp_path / "run", program=WITH_A_NAMED_SCORER)
+    logs = write_rows(tmp_path / "logs.jsonl", earning(status), {"loss": 1})
+    done = run_command("rescore", logs, "--out", tmp_path / "run", program=WITH_A_NAMED_SCORER)
     assert done.returncode == code and f"1 {status}" in done.stdout
 
 
@@ -237,14 +237,14 @@ def test_a_wrong_option_is_one_line_and_leaves_no_run(tmp_path):
 
 
 def test_an_interrupted_run_keeps_what_was_scored_and_resumes(tmp_path):
-    pile = write_rows(tmp_path / "pile.jsonl", *(earning(f"correct {n}") for n in range(1000)))
-    command = [*WITH_A_NAMED_SCORER, "rescore", pile, "--out", tmp_path / "run"]
+    logs = write_rows(tmp_path / "logs.jsonl", *(earning(f"correct {n}") for n in range(1000)))
+    command = [*WITH_A_NAMED_SCORER, "rescore", logs, "--out", tmp_path / "run"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         process.stdout.readline()
         os.kill(process.pid, signal.SIGINT)
         assert process.communicate()[1].startswith("Interrupted.")
     kept = episodes_in(tmp_path / "run")
     assert process.returncode == 130 and 0 < len(kept) < 1000
-    write_rows(pile, *(earning(f"correct {n}") for n in range(len(kept) + 20)))
+    write_rows(logs, *(earning(f"correct {n}") for n in range(len(kept) + 20)))
     assert subprocess.run(command, cwd=ROOT, capture_output=True).returncode == 0
     assert [each.outcome for each in episodes_in(tmp_path / "run")] == ["measured"] * (len(kept) + 20)

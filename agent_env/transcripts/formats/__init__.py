@@ -1,1 +1,1 @@
-"""One reader for each format. Each gives `Transcript` records, with messages as Chat Completions has them."""
+"""One reader for each format. Each gives `ParsedTranscript` records, with messages as Chat Completions has them."""

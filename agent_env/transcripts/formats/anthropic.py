@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agent_env.transcripts.formats.conversation import Call, Conversation, text_of
+from agent_env.transcripts.formats.conversation import Conversation, RawCall, text_of
 
 CALLS = ("tool_use", "mcp_tool_use")
 OWN_BLOCKS = (*CALLS, "tool_result", "thinking", "redacted_thinking")
@@ -22,7 +22,7 @@ def add_message(conversation: Conversation, message: Mapping[str, Any]) -> None:
     if message.get("role") == "assistant":
         thinking = text_of([block.get("thinking") for block in blocks])
         uses = [block for block in blocks if block.get("type") in CALLS]
-        conversation.reply(text, thinking, [Call(use.get("name"), use.get("input"), use.get("id")) for use in uses])
+        conversation.reply(text, thinking, [RawCall(use.get("name"), use.get("input"), use.get("id")) for use in uses])
         conversation.stopped(message.get("stop_reason"), message.get("usage"))
         return
     for block in blocks:

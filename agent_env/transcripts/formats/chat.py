@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agent_env.transcripts.formats.conversation import Call, Conversation, objects_in, text_of
+from agent_env.transcripts.formats.conversation import Conversation, RawCall, objects_in, text_of
 from agent_env.transcripts.records import Unreadable
 
 ROLES = {
@@ -52,9 +52,9 @@ def _add_reply(conversation: Conversation, message: Mapping[str, Any], text: str
     conversation.stopped(message.get("finish_reason"))
 
 
-def _call(call: Mapping[str, Any]) -> Call:
+def _call(call: Mapping[str, Any]) -> RawCall:
     if isinstance(custom := call.get("custom"), Mapping):
-        return Call(custom.get("name"), {"kernel_code": custom.get("input")}, call.get("id"))
+        return RawCall(custom.get("name"), {"kernel_code": custom.get("input")}, call.get("id"))
     if isinstance(function := call.get("function"), Mapping):
-        return Call(function.get("name"), function.get("arguments"), call.get("id"))
-    return Call(call.get("name") or function, call.get("arguments"), call.get("id"))
+        return RawCall(function.get("name"), function.get("arguments"), call.get("id"))
+    return RawCall(call.get("name") or function, call.get("arguments"), call.get("id"))

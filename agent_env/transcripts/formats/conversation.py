@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from agent_env.runs.records import Turn
-from agent_env.transcripts.records import Message, Transcript, Unreadable
+from agent_env.transcripts.records import Message, ParsedTranscript, Unreadable
 from agent_env.transcripts.text_calls import parse_text_calls
 
 # An MCP client calls it `mcp__<server>__submit_kernel`, and gpt-oss `functions.submit_kernel`.
@@ -16,7 +16,7 @@ NEXT_RESPONSE = re.compile(r"</tool_response>\s*+<tool_response>")
 CUT_REASONS = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "content_filter", "abort")
 
 
-class Call(NamedTuple):
+class RawCall(NamedTuple):
     name: Any
     arguments: Any
     """An object, or its JSON text."""
@@ -44,14 +44,14 @@ class Conversation:
             self._unanswered.remove(call_id)
         self._messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
 
-    def reply(self, text: str, reasoning: str = "", calls: Iterable[Call] = ()) -> None:
+    def reply(self, text: str, reasoning: str = "", calls: Iterable[RawCall] = ()) -> None:
         thought, text = _split_thought(text)
         calls, in_text, self.cut = list(calls), 0, ""
         if not calls and (parsed := parse_text_calls(text)).calls:
             if self.format in ("chat", "hf", "completion", "sharegpt", "text"):
                 self.format = "qwen" if "<function=" in text else "hermes"
             text, in_text = parsed.content, len(parsed.calls)
-            calls = [Call(call.name, call.arguments) for call in parsed.calls]
+            calls = [RawCall(call.name, call.arguments) for call in parsed.calls]
             self.cut = "it ends inside a tool call" if parsed.calls[-1].cut else ""
         index, malformed = len(self._messages), list[str]()
         message: Message = {"role": "assistant", "content": text}
@@ -79,9 +79,9 @@ class Conversation:
             ending = {"finish_reason": reason, "cut": reason in CUT_REASONS}
             self._turns[-1] = self._turns[-1].model_copy(update=ending | counts)
 
-    def transcript(self, **fields: Any) -> Transcript:
+    def transcript(self, **fields: Any) -> ParsedTranscript:
         known = {"format": self.format, "cut": self.cut, "messages": self._messages, "turns": self._turns}
-        return Transcript.model_validate(known | fields)
+        return ParsedTranscript.model_validate(known | fields)
 
 
 def text_of(content: Any) -> str:
@@ -120,7 +120,7 @@ def _split_thought(text: str) -> tuple[str, str]:
     return thought.strip().removeprefix("<think>").strip(), rest.lstrip()
 
 
-def _tool_call(call: Call, spare_id: str, malformed: list[str]) -> dict[str, Any]:
+def _tool_call(call: RawCall, spare_id: str, malformed: list[str]) -> dict[str, Any]:
     """Bad arguments become `{}`, as in a rollout: no chat template renders them."""
     written = (call.arguments.strip() or "{}") if isinstance(call.arguments, str) else _json(call.arguments or {})
     try:

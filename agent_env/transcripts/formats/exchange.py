@@ -8,7 +8,7 @@ from agent_env.runs.records import StoredSubmission
 from agent_env.tasks.table import id_text
 from agent_env.transcripts.formats import anthropic, chat, ours, responses
 from agent_env.transcripts.formats.conversation import Conversation, objects_in, text_of
-from agent_env.transcripts.records import Transcript, Unreadable
+from agent_env.transcripts.records import ParsedTranscript, Unreadable
 
 Document = Mapping[str, Any]
 Reply = Callable[[Conversation], None]
@@ -30,13 +30,13 @@ def is_message(value: Any, previous: Any) -> bool:
 
 
 def rows_inside(value: Any) -> list[Any]:
-    """Of an object such as `{"data": [...]}`, which only wraps a pile. Any other is its own single row."""
+    """Of an object such as `{"data": [...]}`, which only wraps other rows. Any other is its own single row."""
     if isinstance(value, Mapping) and not value.keys() & {*PROMPTS, *REPLIES, *REQUESTS, "choices", "role"}:
         return next((value[key] for key in WRAPPERS if value.get(key) and isinstance(value[key], list)), [value])
     return [value]
 
 
-def read_document(document: Any) -> Iterator[Transcript]:
+def read_document(document: Any) -> Iterator[ParsedTranscript]:
     if isinstance(document, list):
         document = {"messages": document}
     if not isinstance(document, Mapping):
@@ -66,7 +66,7 @@ def _pair_holds_its_prompt(document: Document) -> bool:
     return any(isinstance(each, Mapping) and each.get("role") in ("system", "user") for each in first)
 
 
-def _prompt(request: Document, reply: Reply | None = None) -> Transcript:
+def _prompt(request: Document, reply: Reply | None = None) -> ParsedTranscript:
     conversation = Conversation("chat")
     if isinstance(request.get("instructions"), list):
         _add_messages(conversation, request["instructions"], "instructions")

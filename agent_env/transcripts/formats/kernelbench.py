@@ -9,7 +9,7 @@ from agent_env.errors import InputError
 from agent_env.runs.records import StoredSubmission
 from agent_env.tasks.catalog import read_source
 from agent_env.transcripts.formats.ours import lone_submission
-from agent_env.transcripts.records import Transcript
+from agent_env.transcripts.records import ParsedTranscript
 
 KERNEL = re.compile(r"(?:level_(?P<level>\d+)_)?problem_(?P<problem>\d+)_(?:sample_\d+_)?kernel\.py")
 CONFIG = "generation_config.yaml"
@@ -29,7 +29,7 @@ def is_read_with_a_kernel(path: Path) -> bool:
     return path.name == CONFIG or (is_prompt(path) and os.path.exists(_kernel_of(path)))
 
 
-def read_kernel(path: Path) -> Transcript:
+def read_kernel(path: Path) -> ParsedTranscript:
     name, settings = KERNEL.fullmatch(path.name), _settings(path.absolute().parent)
     assert name
     level = name["level"] or settings.get("level")

@@ -8,12 +8,12 @@ from agent_env.records import Task
 from agent_env.runs.records import EXPORT_VERSION, INFERRED, StoredEpisode, StoredSubmission
 from agent_env.transcripts.formats import chat
 from agent_env.transcripts.formats.conversation import Conversation, objects_in
-from agent_env.transcripts.records import Message, Transcript, Unreadable
+from agent_env.transcripts.records import Message, ParsedTranscript, Unreadable
 
 UNFINISHED = ("unfinished", "cut_off", "call_in_text", "api_error", "scorer_error")
 
 
-def from_episode(episode: StoredEpisode, task: Task | None) -> Transcript:
+def from_episode(episode: StoredEpisode, task: Task | None) -> ParsedTranscript:
     if episode.stop_reason == "unreadable":
         raise Unreadable(episode.detail)
     conversation = Conversation("run")
@@ -33,7 +33,7 @@ def from_episode(episode: StoredEpisode, task: Task | None) -> Transcript:
     )
 
 
-def from_export(row: Mapping[str, Any]) -> Iterator[Transcript]:
+def from_export(row: Mapping[str, Any]) -> Iterator[ParsedTranscript]:
     if row.get("export_version", EXPORT_VERSION) != EXPORT_VERSION:
         raise Unreadable("it was exported by a later agent-env. Upgrade to read it.")
     if row["export_format"] == "dpo":
@@ -45,9 +45,9 @@ def from_export(row: Mapping[str, Any]) -> Iterator[Transcript]:
 
 def lone_submission(
     format_name: str, submission: StoredSubmission, prompt: Sequence[Message] = (), **fields: Any
-) -> Transcript:
+) -> ParsedTranscript:
     """Code with no conversation around it stands as the model's whole reply."""
-    return Transcript(
+    return ParsedTranscript(
         format=format_name,
         messages=(*prompt, {"role": "assistant", "content": fenced(submission.kernel_code)}),
         submissions=(submission.model_copy(update={"message": len(prompt)}),),
@@ -55,7 +55,7 @@ def lone_submission(
     )
 
 
-def _from_row(row: Mapping[str, Any], columns: Sequence[str]) -> Transcript:
+def _from_row(row: Mapping[str, Any], columns: Sequence[str]) -> ParsedTranscript:
     conversation = Conversation("export")
     for column in columns:
         for message in objects_in(row.get(column), column):

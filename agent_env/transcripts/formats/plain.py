@@ -3,8 +3,8 @@
 import json
 import re
 
-from agent_env.transcripts.formats.conversation import Call, Conversation
-from agent_env.transcripts.records import Transcript
+from agent_env.transcripts.formats.conversation import Conversation, RawCall
+from agent_env.transcripts.records import ParsedTranscript
 
 HEADING = re.compile(
     r"^(?:(?P<role>reasoning|system|user|assistant)"
@@ -21,7 +21,7 @@ class _Reply:
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
-        self.reasoning, self.text, self.calls = list[str](), list[str](), list[Call]()
+        self.reasoning, self.text, self.calls = list[str](), list[str](), list[RawCall]()
 
     def end(self) -> None:
         if any((*self.reasoning, *self.text, *self.calls)):
@@ -29,7 +29,7 @@ class _Reply:
         self.reasoning, self.text, self.calls = [], [], []
 
 
-def read_text(text: str) -> Transcript:
+def read_text(text: str) -> ParsedTranscript:
     conversation = Conversation("text")
     reply, headings = _Reply(conversation), list(HEADING.finditer(text))
     ends = [*(heading.start() for heading in headings), len(text)]
@@ -43,7 +43,7 @@ def read_text(text: str) -> Transcript:
             reply.end()
         if kind == "call":
             arguments, after = _arguments(body.removeprefix(f"call{heading['tool']}").lstrip())
-            reply.calls.append(Call(heading["tool"], arguments))
+            reply.calls.append(RawCall(heading["tool"], arguments))
             reply.text.append(after)
         elif kind == "reasoning":
             reply.reasoning.append(TRUNCATION_NOTE.sub("", body))

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from agent_env.transcripts.formats import chat
-from agent_env.transcripts.formats.conversation import Call, Conversation, text_of
+from agent_env.transcripts.formats.conversation import Conversation, RawCall, text_of
 
 Item = Mapping[str, Any]
 CALLS = ("function_call", "custom_tool_call", "mcp_call")
@@ -45,7 +45,7 @@ def _add_reply(conversation: Conversation, items: Sequence[Item]) -> None:
     text = text_of([text_of(item.get("content")) for item in items if item.get("type") in ("message", None)])
     thoughts = [item.get("content") or item.get("summary") for item in items if item.get("type") == "reasoning"]
     calls = [
-        Call(item.get("name"), item.get("arguments") or {"kernel_code": item.get("input")}, item.get("call_id"))
+        RawCall(item.get("name"), item.get("arguments") or {"kernel_code": item.get("input")}, item.get("call_id"))
         for item in items
         if item.get("type") in CALLS
     ]

@@ -1,7 +1,7 @@
 """Infers a task from the code's signature, or from rare names and constants. It would rather not answer than guess.
 
 The right task may not be among those known, so being the best candidate is never enough: the text must also hold most
-of what marks that task.
+of that task's keywords.
 """
 
 import math
@@ -14,10 +14,10 @@ from typing import NamedTuple
 from agent_env.records import Task
 from agent_env.syntax import parse, tree_of
 from agent_env.tasks.catalog import base_id, without_numbers
+from agent_env.transcripts.matching.features import Text, features_of, is_rare
 from agent_env.transcripts.matching.match import SHOWN, Match, ambiguous
 from agent_env.transcripts.matching.signature import Signature, signature_of
-from agent_env.transcripts.matching.sizes import Sized, choose_size
-from agent_env.transcripts.matching.traits import Text, is_rare, traits_of
+from agent_env.transcripts.matching.sizes import SizedTask, choose_size
 
 # A library of five makes every name look rare, so rarity is judged as if among at least this many.
 LEAST_FAMILIES = 100
@@ -33,12 +33,12 @@ class Family:
     """Tasks that differ only in their sizes."""
 
     signature: Signature | None
-    marks: frozenset[str]
+    keywords: frozenset[str]
     tasks: list[Task] = field(default_factory=list)
 
     @cached_property
-    def members(self) -> list[Sized]:
-        return [Sized.of(task) for task in self.tasks]
+    def members(self) -> list[SizedTask]:
+        return [SizedTask.of(task) for task in self.tasks]
 
     @cached_property
     def by_fingerprint(self) -> dict[str | None, Task]:
@@ -62,23 +62,25 @@ class Inference:
             variants[base_id(task.id), without_numbers(task.source)].append(task)
         for (name, _), sized in variants.items():
             if tree := tree_of(sized[0].source):
-                traits = traits_of(name, tree)
-                family = Family(signature_of(sized[0].source, "Model"), traits.names | traits.title)
-                family = self._families.setdefault(traits.family, family)
-                family.marks &= traits.names | traits.title
+                features = features_of(name, tree)
+                family = Family(signature_of(sized[0].source, "Model"), features.names | features.title)
+                family = self._families.setdefault(features.family, family)
+                family.keywords &= features.names | features.title
                 family.tasks += sized
         families = self._families
-        self._by_signature, self._by_mark = defaultdict[Signature | None, list[Family]](list), defaultdict(list)
+        self._by_signature, self._by_keyword = defaultdict[Signature | None, list[Family]](list), defaultdict(list)
         for family in families.values():
             self._by_signature[family.signature].append(family)
-            for mark in family.marks:
-                self._by_mark[mark].append(family)
+            for keyword in family.keywords:
+                self._by_keyword[keyword].append(family)
         count = max(len(families), LEAST_FAMILIES)
-        self._weight = {mark: math.log(1 + count / len(holders)) for mark, holders in self._by_mark.items()}
-        self._total = {family: sum(self._weight[mark] for mark in family.marks) for family in families.values()}
+        self._weight = {keyword: math.log(1 + count / len(holders)) for keyword, holders in self._by_keyword.items()}
+        self._total = {
+            family: sum(self._weight[keyword] for keyword in family.keywords) for family in families.values()
+        }
 
     def equal_to(self, source: str, fingerprint: str) -> Task | None:
-        family = self._families.get(traits_of("", parse(source)).family)
+        family = self._families.get(features_of("", parse(source)).family)
         return family.by_fingerprint.get(fingerprint) if family else None
 
     def infer(self, signature: Signature | None, written: str) -> Match:
@@ -98,16 +100,16 @@ class Inference:
         rivals = [each for each in ranked if each is not fitting[0] and self._rivals(each, fitting[0])]
         if rivals:
             return ambiguous("its names fit several tasks", _first_tasks([fitting[0], *rivals]))
-        rarest = sorted(fitting[0].found, key=lambda mark: (-self._weight[mark], -len(mark), mark))
+        rarest = sorted(fitting[0].found, key=lambda keyword: (-self._weight[keyword], -len(keyword), keyword))
         return choose_size(fitting[0].family.members, text, "names", ", ".join(rarest[:SHOWN]))
 
     def _candidates(self, signature: Signature | None, alike: list[Family], text: Text) -> list[Candidate]:
         if alike:
             return [self._candidate(family, text) for family in alike]
         scores = Counter[Family]()
-        for mark in sorted(text.words & self._weight.keys()):
-            for family in self._by_mark[mark]:
-                scores[family] += self._weight[mark]  # type: ignore[assignment]
+        for keyword in sorted(text.words & self._weight.keys()):
+            for family in self._by_keyword[keyword]:
+                scores[family] += self._weight[keyword]  # type: ignore[assignment]
         return [
             self._candidate(family, text)
             for family, score in scores.items()
@@ -115,8 +117,8 @@ class Inference:
         ]
 
     def _candidate(self, family: Family, text: Text) -> Candidate:
-        found = sorted(family.marks & text.words)
-        score = sum(self._weight[mark] for mark in found)
+        found = sorted(family.keywords & text.words)
+        score = sum(self._weight[keyword] for keyword in found)
         return Candidate(family, score, score / (self._total[family] or 1), found)
 
     def _rivals(self, other: Candidate, best: Candidate) -> bool:

@@ -12,10 +12,10 @@ from agent_env.tasks.catalog import list_tasks, load_task
 from agent_env.transcripts.code import texts_of
 from agent_env.transcripts.matching.inference import Inference
 from agent_env.transcripts.matching.match import Match
-from agent_env.transcripts.matching.reference import Reference, fingerprint_of, reference_in
+from agent_env.transcripts.matching.reference import PromptReference, fingerprint_of, reference_in
 from agent_env.transcripts.matching.signature import signature_of
 from agent_env.transcripts.matching.task_map import names_of
-from agent_env.transcripts.records import Entry, Transcript
+from agent_env.transcripts.records import Entry, ParsedTranscript
 
 KERNELBENCH_ID = re.compile(r"(level\d+/\d+)_.*")
 SAMPLE_NUMBER = re.compile(r"[-_:/#](?:sample[-_]?)?\d+$")
@@ -63,14 +63,14 @@ class Matcher:
         written = "\n".join([*texts, *(each.kernel_code for each in submissions if not each.draft)])
         return self._inference.infer(signature or (reference and reference.signature), written)
 
-    def _named_by_request(self, transcript: Transcript) -> Task | None:
+    def _named_by_request(self, transcript: ParsedTranscript) -> Task | None:
         """Batches have no field for a task, so people write `edge_dot-3` for its third sample."""
         if transcript.format != "batch" or transcript.task_id or not transcript.name:
             return None
         names = (transcript.name, SAMPLE_NUMBER.sub("", transcript.name))
         return next((self._named[name] for name in names if name in self._named and not name.isdigit()), None)
 
-    def _by_reference(self, reference: Reference, fingerprint: str) -> Match:
+    def _by_reference(self, reference: PromptReference, fingerprint: str) -> Match:
         if task := self._equal_to(reference.source, fingerprint):
             return Match(task, "reference", "its prompt holds this task")
         task = Task(id=f"prompt-{fingerprint[:12]}", domain="prompts", source=reference.source)
@@ -90,7 +90,7 @@ def _fingerprint(source: str) -> str | None:
     return fingerprint_of(tree) if (tree := tree_of(source)) else None
 
 
-def _as_stated(task: Task, transcript: Transcript, evidence: str) -> Match:
+def _as_stated(task: Task, transcript: ParsedTranscript, evidence: str) -> Match:
     if transcript.inferred_by:
         return Match(task, "signature" if transcript.inferred_by == "signature" else "names", "as first rescored")
     return Match(task, "task_id", evidence)

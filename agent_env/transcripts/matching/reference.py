@@ -23,7 +23,7 @@ MAX_REFERENCES = 16
 MAX_TRIMS = 16
 
 
-class Reference(NamedTuple):
+class PromptReference(NamedTuple):
     source: str
     signature: Signature | None
     fingerprint: str | None
@@ -32,7 +32,7 @@ class Reference(NamedTuple):
     """A `ModelNew` follows it, as one follows an example. That may also be a template, or an earlier attempt."""
 
 
-def reference_in(messages: Sequence[Message], wanted: Signature | None) -> Reference | None:
+def reference_in(messages: Sequence[Message], wanted: Signature | None) -> PromptReference | None:
     """The one that the model was last asked about. Earlier turns may be worked examples."""
     for is_prompt, turn in groupby(reversed(messages), lambda message: message["role"] in ("system", "user")):
         texts = [text for message in turn for text in texts_of(message)] if is_prompt else []
@@ -42,13 +42,13 @@ def reference_in(messages: Sequence[Message], wanted: Signature | None) -> Refer
     return None
 
 
-def _is_an_example(reference: Reference, wanted: Signature | None) -> bool:
+def _is_an_example(reference: PromptReference, wanted: Signature | None) -> bool:
     if not (reference.solved and reference.signature and wanted and wanted.forward):
         return False
     return len(reference.signature.forward) != len(wanted.forward)
 
 
-def _signs_of_the_task(reference: Reference, wanted: Signature | None, last: bool) -> tuple[int, bool, bool]:
+def _signs_of_the_task(reference: PromptReference, wanted: Signature | None, last: bool) -> tuple[int, bool, bool]:
     """No sign is sure alone: models copy an example's argument names, and examples come before or after the task."""
     alike = bool(wanted and reference.signature and reference.signature.forward == wanted.forward)
     return (not reference.solved) + alike + last, not reference.solved, alike
@@ -65,7 +65,7 @@ def fingerprint_of(tree: ast.Module) -> str | None:
 
 
 @lru_cache(maxsize=512)
-def _references(text: str) -> tuple[Reference, ...]:
+def _references(text: str) -> tuple[PromptReference, ...]:
     blocks = [block for block in fenced_blocks(text) if DEFINES_REFERENCE.search(block.code)]
     found = [(block.start, block.code, block.whole) for block in blocks[-MAX_REFERENCES:]]
     for start, code in _unfenced(text):
@@ -103,11 +103,13 @@ def _without_prose(text: str) -> str:
     return text
 
 
-def _reference(code: str, whole: bool, solved: bool) -> Reference:
+def _reference(code: str, whole: bool, solved: bool) -> PromptReference:
     source, repair = restore_indentation(code)
     tree = tree_of(source) if whole and repair != "ambiguous" else None
     is_task = tree and {getattr(node, "name", None) for node in tree.body} >= WHOLE
-    return Reference(source, signature_of(source, "Model"), fingerprint_of(tree) if tree and is_task else None, solved)
+    return PromptReference(
+        source, signature_of(source, "Model"), fingerprint_of(tree) if tree and is_task else None, solved
+    )
 
 
 def _is_docstring(node: ast.AST) -> bool:
@@ -117,4 +119,4 @@ def _is_docstring(node: ast.AST) -> bool:
 def _is_prose(node: ast.stmt) -> bool:
     if isinstance(node, ast.AnnAssign):
         return node.value is None
-    return isinstance(node, ast.Expr) and not isinstance(node.value, ast.Call)
+    return isinstance(node, ast.Expr) and not isinstance(node.value, ast.RawCall)

@@ -7,15 +7,15 @@ from typing import NamedTuple, Self
 from agent_env.records import Task
 from agent_env.syntax import parse
 from agent_env.tasks.catalog import base_id
+from agent_env.transcripts.matching.features import Text, features_of
 from agent_env.transcripts.matching.match import SHOWN, Match, ambiguous
 from agent_env.transcripts.matching.reference import fingerprint_of
-from agent_env.transcripts.matching.traits import Text, traits_of
 from agent_env.transcripts.records import MatchedBy
 
 WARP = 32
 
 
-class Sized(NamedTuple):
+class SizedTask(NamedTuple):
     task: Task
     sizes: frozenset[str]
     fingerprint: str | None
@@ -23,10 +23,10 @@ class Sized(NamedTuple):
     @classmethod
     def of(cls, task: Task) -> Self:
         tree = parse(task.source)
-        return cls(task, traits_of(task.id, tree).sizes, fingerprint_of(tree))
+        return cls(task, features_of(task.id, tree).sizes, fingerprint_of(tree))
 
 
-def choose_size(family: Sequence[Sized], text: Text, by: MatchedBy, evidence: str) -> Match:
+def choose_size(family: Sequence[SizedTask], text: Text, by: MatchedBy, evidence: str) -> Match:
     members = _without_unstated_variants(family, text)
     if others := _other_sizes(members, text):
         return Match(None, "unmatched", f"it is like {members[0].task.id}, but states {', '.join(others[:SHOWN])}")
@@ -51,7 +51,7 @@ def choose_size(family: Sequence[Sized], text: Text, by: MatchedBy, evidence: st
     return Match(task, by, f"{evidence}; {', '.join(sorted(found, key=lambda size: (-len(size), size))[:SHOWN])}")
 
 
-def _without_unstated_variants(family: Sequence[Sized], text: Text) -> list[Sized]:
+def _without_unstated_variants(family: Sequence[SizedTask], text: Text) -> list[SizedTask]:
     """Among ten variants, the numbers of one would often occur by chance."""
     sizes_of = {member.task.id: member.sizes for member in family}
     return [
@@ -74,14 +74,14 @@ def _are_telling(sizes: Set[str]) -> bool:
     return len(numbers) < len(sizes) or (len(numbers) > 1 and unusual)
 
 
-def _base_of(members: Sequence[Sized]) -> Task | None:
+def _base_of(members: Sequence[SizedTask]) -> Task | None:
     """The task that all the others are named as variants of: `a` for `a@large` and `a/2`, but not for `a_large`."""
     shortest, *others = sorted((member.task for member in members), key=lambda task: len(task.id))
     variant = re.compile(rf"{re.escape(shortest.id)}[^\w-]")
     return shortest if all(variant.match(task.id) for task in others) else None
 
 
-def _other_sizes(members: Sequence[Sized], text: Text) -> list[str]:
+def _other_sizes(members: Sequence[SizedTask], text: Text) -> list[str]:
     """The same model with other sizes is another task. One other size may be a mere "what if"."""
     own = {size for member in members for size in member.sizes}
     settings = {size for size in own if "=" in size}

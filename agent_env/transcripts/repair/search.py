@@ -30,13 +30,13 @@ class Unit(NamedTuple):
         return not self.lines[0].is_code
 
 
-class Reading(NamedTuple):
+class Hypothesis(NamedTuple):
     """The best way found to reach one stack of open blocks."""
 
     faults: int
-    oddness: int
+    penalty: int
     depths: tuple[int, ...]
-    has_twin: bool
+    has_tie: bool
     """Another way without a fault reaches the same stack."""
 
 
@@ -87,37 +87,41 @@ def _units(lines: Sequence[Line]) -> list[Unit]:
 def _search(units: Sequence[Unit], squeezed: bool) -> tuple[tuple[int, ...], Repair] | None:
     placer = Placer([unit.statement for unit in units])
     keeps_gaps = any(not line.text for unit in units for line in unit.lines)
-    readings, saw_all = {START: Reading(0, 0, (), False)}, True
+    beam, saw_all = {START: Hypothesis(0, 0, (), False)}, True
     for index, unit in enumerate(units):
-        reached: dict[Stack, Reading] = {}
-        for stack, so_far in readings.items():
+        reached: dict[Stack, Hypothesis] = {}
+        for stack, so_far in beam.items():
             for place in placer.placements(stack, index):
                 if place.depth > MAX_DEPTH or (squeezed and bool(place.depth) != bool(unit.lines[-1].margin)):
                     continue
-                oddness = so_far.oddness + _oddness(stack, place, unit, keeps_gaps)
-                reading = Reading(so_far.faults + place.faults, oddness, (*so_far.depths, place.depth), so_far.has_twin)
-                reached[place.stack] = _better(reading, reached.get(place.stack))
+                penalty = so_far.penalty + _penalty(stack, place, unit, keeps_gaps)
+                hypothesis = Hypothesis(
+                    so_far.faults + place.faults, penalty, (*so_far.depths, place.depth), so_far.has_tie
+                )
+                reached[place.stack] = _better(hypothesis, reached.get(place.stack))
         ranked = sorted(reached.items(), key=lambda item: item[1])
         saw_all = saw_all and not (len(ranked) > BEAM and ranked[BEAM][1].faults == 0)
-        readings = {stack: reading for stack, reading in ranked[:BEAM] if reading.faults <= ranked[0][1].faults + 2}
+        beam = {
+            stack: hypothesis for stack, hypothesis in ranked[:BEAM] if hypothesis.faults <= ranked[0][1].faults + 2
+        }
     best = None
-    for stack, reading in readings.items():
+    for stack, hypothesis in beam.items():
         if (faults := placer.faults_at_end(stack)) is not None:
-            best = _better(reading._replace(faults=reading.faults + faults), best)
+            best = _better(hypothesis._replace(faults=hypothesis.faults + faults), best)
     if not best:
         return None
-    return best.depths, "unique" if saw_all and not best.faults and not best.has_twin else "ambiguous"
+    return best.depths, "unique" if saw_all and not best.faults and not best.has_tie else "ambiguous"
 
 
-def _better(reading: Reading, other: Reading | None) -> Reading:
+def _better(hypothesis: Hypothesis, other: Hypothesis | None) -> Hypothesis:
     if not other:
-        return reading
-    best = min(reading, other)
-    return best._replace(has_twin=True) if reading.faults == other.faults == 0 else best
+        return hypothesis
+    best = min(hypothesis, other)
+    return best._replace(has_tie=True) if hypothesis.faults == other.faults == 0 else best
 
 
-def _oddness(stack: Stack, place: Placement, unit: Unit, keeps_gaps: bool) -> int:
-    """Picks the likeliest of an ambiguous file's readings: blocks are short, and end at blank lines."""
+def _penalty(stack: Stack, place: Placement, unit: Unit, keeps_gaps: bool) -> int:
+    """Picks the likeliest of an ambiguous file's indentations: blocks are short, and end at blank lines."""
     stays = place.depth == len(stack) - 1
     if stack[-1].kind in (*SCOPES, "main"):
         return int(not stays and not unit.after_a_gap)

@@ -17,14 +17,14 @@ from agent_env.tasks.catalog import read_source
 from agent_env.tasks.rows import MAX_ROW_MB, NOT_UTF8, FileRow, has_rows, read_rows
 from agent_env.transcripts.code import DEFINES_MODEL
 from agent_env.transcripts.formats import batch, exchange, kernelbench, ours, plain
-from agent_env.transcripts.records import Entry, Transcript, Unreadable
+from agent_env.transcripts.records import Entry, ParsedTranscript, Unreadable
 
 TEXT_SUFFIXES = (".txt", ".md", ".log", ".text", "")
 STARTS_AS_JSON = re.compile(r'[\s\[]*\{\s*"')
-Found = tuple[int | None, list[Transcript]]
+Found = tuple[int | None, list[ParsedTranscript]]
 
 
-class Pile:
+class TranscriptSource:
     def __init__(self, paths: Iterable[Path], leave_out: Iterable[Path] = ()) -> None:
         named = {Path(os.path.abspath(path)): path for path in paths}
         for path in named.values():
@@ -133,7 +133,7 @@ def _conversations(rows: Iterable[FileRow]) -> Iterator[FileRow]:
     yield FileRow(line, messages)
 
 
-def _in_row(row: FileRow, path: Path, requests: batch.Requests) -> Iterator[Transcript]:
+def _in_row(row: FileRow, path: Path, requests: batch.Requests) -> Iterator[ParsedTranscript]:
     if row.problem:
         raise Unreadable(row.problem)
     if batch.is_request(row.value):
@@ -146,16 +146,16 @@ def _in_row(row: FileRow, path: Path, requests: batch.Requests) -> Iterator[Tran
         yield from exchange.read_document(row.value)
 
 
-def _whole_file(path: Path) -> Transcript:
+def _whole_file(path: Path) -> ParsedTranscript:
     if not os.path.isfile(path):
         os.listdir(path)  # says why a folder or a dangling link can't be read
     if kernelbench.is_kernel(path):
         return kernelbench.read_kernel(path)
     if kernelbench.is_prompt(path):
-        return Transcript(format="kernelbench", messages=({"role": "user", "content": read_source(path)},))
+        return ParsedTranscript(format="kernelbench", messages=({"role": "user", "content": read_source(path)},))
     if path.suffix == ".py":
         if not DEFINES_MODEL.search(code := read_source(path)):
-            return Transcript(format="code")
+            return ParsedTranscript(format="code")
         return ours.lone_submission("code", StoredSubmission(kernel_code=code))
     if path.suffix.lower() not in TEXT_SUFFIXES:
         raise Unreadable(f"{path.suffix} files are not read. Transcripts are .json, .jsonl, .parquet, .txt or .py.")
@@ -166,8 +166,8 @@ def _whole_file(path: Path) -> Transcript:
     return plain.read_text(text)
 
 
-def _guarded(read: Callable[[], Iterable[Transcript]]) -> list[Transcript]:
-    """One bad record never stops a pile."""
+def _guarded(read: Callable[[], Iterable[ParsedTranscript]]) -> list[ParsedTranscript]:
+    """One bad record never stops the rest."""
     try:
         return [_storable(transcript) for transcript in read()]
     except (Unreadable, InputError) as error:
@@ -181,7 +181,7 @@ def _guarded(read: Callable[[], Iterable[Transcript]]) -> list[Transcript]:
     return [_unreadable(problem)]
 
 
-def _storable(transcript: Transcript) -> Transcript:
+def _storable(transcript: ParsedTranscript) -> ParsedTranscript:
     """Raises for the two parts that are stored as they came, if a run can't hold them."""
     if transcript.tools:
         json.dumps(transcript.model_dump(include={"tools"}))
@@ -190,8 +190,8 @@ def _storable(transcript: Transcript) -> Transcript:
     return transcript
 
 
-def _unreadable(problem: str) -> Transcript:
-    return Transcript(format="unknown", problem=" ".join(problem.split())[:400] or "it can't be read")
+def _unreadable(problem: str) -> ParsedTranscript:
+    return ParsedTranscript(format="unknown", problem=" ".join(problem.split())[:400] or "it can't be read")
 
 
 def _holds_requests(path: Path) -> bool:

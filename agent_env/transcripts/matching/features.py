@@ -29,7 +29,7 @@ COMMON = frozenset(
 )
 
 
-class Traits(NamedTuple):
+class TaskFeatures(NamedTuple):
     family: str
     """The same for tasks that differ only in their numbers."""
     names: frozenset[str]
@@ -48,14 +48,14 @@ class Text:
         return sizes_in(self._text)
 
 
-def traits_of(task_id: str, tree: ast.Module) -> Traits:
+def features_of(task_id: str, tree: ast.Module) -> TaskFeatures:
     names, sizes = set[str](), set[str]()
     for node in ast.walk(tree):
         if name := getattr(node, "id", None) or getattr(node, "attr", None) or getattr(node, "arg", None):
             names.add(name.lower())
         sizes.update(_sizes_in(node))
     skeleton = " ".join(type(node).__name__ for node in ast.walk(tree) if not isinstance(node, ast.Expr | ast.Constant))
-    return Traits(
+    return TaskFeatures(
         family=f"{skeleton} {sorted(names)}",
         names=frozenset(filter(is_rare, names)),
         title=frozenset(filter(is_rare, map(str.lower, PART.findall(task_id.rpartition("/")[2])))),
@@ -88,8 +88,8 @@ def _sizes_in(node: ast.AST) -> list[str]:
         pairs = zip(_elements(node.targets[0]), _elements(node.value), strict=False)
         settings = [(name.id, _whole_number(value)) for name, value in pairs if isinstance(name, ast.Name)]
         return [f"{name.lower()}={number}" for name, number in settings if number]
-    if isinstance(node, ast.Call | ast.Tuple):
-        numbers = [_whole_number(each) for each in (node.args if isinstance(node, ast.Call) else node.elts)]
+    if isinstance(node, ast.RawCall | ast.Tuple):
+        numbers = [_whole_number(each) for each in (node.args if isinstance(node, ast.RawCall) else node.elts)]
         return ["x".join(numbers)] if len(numbers) > 1 and all(numbers) else []
     return []
 
