@@ -6,7 +6,7 @@ from pydantic import Field
 
 from agent_env.records import Record
 from agent_env.rollouts.options import Policy
-from agent_env.rollouts.replies import Call, Json, Reply, Request, all_or_none, arguments_text
+from agent_env.rollouts.replies import Call, Json, ModelRequest, Reply, all_or_none, arguments_text
 
 PATH = "/chat/completions"
 FEWEST_TOKENS = 1
@@ -42,7 +42,7 @@ class _Logprobs(Record):
     content: list[_Token] | None = None
 
 
-class _Choice(Record):
+class _CompletionChoice(Record):
     message: _Message
     finish_reason: str | None = None
     logprobs: _Logprobs | None = None
@@ -57,12 +57,12 @@ class _Usage(Record):
 
 
 class _Completion(Record):
-    choices: list[_Choice] = Field(min_length=1)
+    choices: list[_CompletionChoice] = Field(min_length=1)
     usage: _Usage | None = None
     prompt_token_ids: tuple[int, ...] | None = Field(default=None, description="vLLM's")
 
 
-def body_of(request: Request, policy: Policy) -> Json:
+def body_of(request: ModelRequest, policy: Policy) -> Json:
     left_out = () if policy.send_reasoning else REASONING_FIELDS
     return {
         "messages": [{key: value for key, value in each.items() if key not in left_out} for each in request.messages],

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from agent_env.errors import InputError, SetupError
 from agent_env.rollouts import chat_api, responses_api
 from agent_env.rollouts.credentials import Credentials
-from agent_env.rollouts.failures import Failure, failure_of
+from agent_env.rollouts.failures import ApiFailure, failure_of
 from agent_env.rollouts.notices import Notices, one_line
 from agent_env.rollouts.options import Endpoint, Policy
-from agent_env.rollouts.replies import Api, Json, Reply, Request
+from agent_env.rollouts.replies import Api, Json, ModelRequest, Reply
 from agent_env.rollouts.sdk import Sdk
 
 APIS: dict[str, Api] = {"chat": chat_api, "responses": responses_api}
@@ -39,10 +39,10 @@ class ModelClient:
         self._endpoint, self._policy, self._credentials, self._notices = endpoint, policy, credentials, notices
         self._sdk, self._api, self._proven, self._paused_until = sdk, APIS[policy.api], proven, 0.0
 
-    async def ask(self, request: Request, within_s: float | None) -> tuple[Reply, float]:
+    async def ask(self, request: ModelRequest, within_s: float | None) -> tuple[Reply, float]:
         """The reply and its seconds. Pauses and failed tries are not the model's, so they count towards no limit.
 
-        A `Failure` ends the episode, and an `AgentEnvError` the run.
+        A `ApiFailure` ends the episode, and an `AgentEnvError` the run.
         """
         body, failures, replies_seen = self._body_of(request), 0, self.replies
         while True:
@@ -54,8 +54,8 @@ class ModelClient:
                     reply = await self._send(body)
             except TimeoutError:
                 raise OutOfTime from None
-            except Failure as raw:
-                failure = Failure(raw.kind, one_line(self._credentials.hide(raw.detail)), raw.retry_after_s)
+            except ApiFailure as raw:
+                failure = ApiFailure(raw.kind, one_line(self._credentials.hide(raw.detail)), raw.retry_after_s)
                 # While other requests get through, a rate limit is a queue and no reason to give up.
                 queued = failure.kind == "rate_limit" and self.replies > replies_seen
                 failures, replies_seen = 1 if queued else failures + 1, self.replies
@@ -67,20 +67,20 @@ class ModelClient:
                 self.has_parsed_a_call |= bool(reply.calls)
                 return reply, time.monotonic() - started
 
-    async def control(self, request: Request, within_s: float | None) -> bool:
+    async def control(self, request: ModelRequest, within_s: float | None) -> bool:
         """Whether the server responds, at the first try, to a request that no episode had a part in."""
         try:
             async with asyncio.timeout(within_s):
                 reply = await self._send(self._body_of(request))
         except TimeoutError:
             return False
-        except Failure as failure:
+        except ApiFailure as failure:
             # How some servers respond to a low cap.
             return failure.kind in ("cut_call", "rejected")
         self.has_parsed_a_call |= bool(reply.calls)
         return True
 
-    def _body_of(self, request: Request) -> Json:
+    def _body_of(self, request: ModelRequest) -> Json:
         policy = self._policy
         shared = {"model": policy.model, "temperature": policy.temperature, "top_p": policy.top_p, "seed": request.seed}
         body = shared | self._api.body_of(request, policy)
@@ -98,7 +98,7 @@ class ModelClient:
                 # Half of a pair, as a cut emoji leaves it, can't be sent back.
                 document = json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
         except (ValueError, RecursionError):
-            raise Failure("not_json", f"the reply is not JSON: {text}") from None
+            raise ApiFailure("not_json", f"the reply is not JSON: {text}") from None
         # A gateway has sent its 200 before the provider behind it fails.
         if isinstance(document, dict) and (error := document.get("error")):
             code = error.get("code") if isinstance(error, dict) else None
@@ -108,18 +108,18 @@ class ModelClient:
         except ValidationError as error:
             fault = error.errors()[0]
             where = ".".join(map(str, fault["loc"])) or "its body"
-            raise Failure("unreadable", f"the reply can't be used: {where}: {fault['msg']}") from None
+            raise ApiFailure("unreadable", f"the reply can't be used: {where}: {fault['msg']}") from None
         except ValueError as error:
-            raise Failure("unreadable", f"the reply can't be used: {error}") from None
+            raise ApiFailure("unreadable", f"the reply can't be used: {error}") from None
 
-    def _retries_for(self, failure: Failure) -> int:
+    def _retries_for(self, failure: ApiFailure) -> int:
         if failure.kind in ("timeout", "not_json", "unreadable") or (
             failure.kind == "unreachable" and not self.replies
         ):
             return min(self._endpoint.retries, FEW_RETRIES)
         return self._endpoint.retries if failure.kind in ("unreachable", "outage", "rate_limit") else 0
 
-    async def _pause_after(self, failure: Failure, failures: int) -> None:
+    async def _pause_after(self, failure: ApiFailure, failures: int) -> None:
         asked_s = failure.retry_after_s or 0
         if asked_s > LONGEST_RETRY_AFTER_S:
             raise SetupError(f"the server asks for a pause of {asked_s / 3600:.1f} hours ({failure.detail})")
@@ -132,7 +132,7 @@ class ModelClient:
         else:
             await asyncio.sleep(pause_s)
 
-    def _final(self, failure: Failure) -> Exception:
+    def _final(self, failure: ApiFailure) -> Exception:
         """What every other request would meet too ends the run."""
         url, untried = self._credentials.shown_url, not (self.replies or self._proven)
         match failure.kind:

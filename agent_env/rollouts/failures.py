@@ -34,14 +34,14 @@ CUT_CALL = re.compile(r"Failed to parse (tool call arguments|input at pos)")
 QUOTA = re.compile(r"insufficient_quota|billing_hard_limit|credit balance")
 
 
-class Failure(Exception):
+class ApiFailure(Exception):
     def __init__(self, kind: Kind, detail: str, retry_after_s: float | None = None) -> None:
         super().__init__(detail)
         self.kind, self.detail, self.retry_after_s = kind, detail, retry_after_s
 
 
-def failure_of(status: int, body: str, headers: Mapping[str, str]) -> Failure:
-    return Failure(_kind_of(status, body), f"HTTP {status}: {_message_in(body)}", _retry_after_s(headers))
+def failure_of(status: int, body: str, headers: Mapping[str, str]) -> ApiFailure:
+    return ApiFailure(_kind_of(status, body), f"HTTP {status}: {_message_in(body)}", _retry_after_s(headers))
 
 
 def _kind_of(status: int, body: str) -> Kind:

@@ -9,16 +9,16 @@ from anyio.from_thread import start_blocking_portal
 
 from agent_env.env import KernelEnv, TaskName
 from agent_env.errors import AgentEnvError
+from agent_env.rollouts.agent_loop import RolloutContext
 from agent_env.rollouts.client import ModelClient
 from agent_env.rollouts.credentials import Credentials
 from agent_env.rollouts.notices import Notices
 from agent_env.rollouts.options import Endpoint, Policy
 from agent_env.rollouts.plan import Plan, is_worth_redoing
-from agent_env.rollouts.player import Shared
 from agent_env.rollouts.progress import show_progress
-from agent_env.rollouts.schedule import Schedule
+from agent_env.rollouts.scheduler import Scheduler
 from agent_env.rollouts.sdk import Sdk
-from agent_env.rollouts.summary import RolloutSummary, Tally
+from agent_env.rollouts.summary import RolloutStats, RolloutSummary
 from agent_env.runs.folder import RunWriter
 from agent_env.runs.rewards import Formula, find_formula
 
@@ -45,20 +45,20 @@ def rollout(
     episodes that had ended are kept.
     """
     plan, credentials = Plan.of(env, tasks, samples, policy), Credentials(endpoint, policy.extra_body)
-    tally, notices = Tally(len(plan.tasks) * samples, find_formula(reward)), Notices()
+    stats, notices = RolloutStats(len(plan.tasks) * samples, find_formula(reward)), Notices()
     config = plan.config(credentials)
     env.reset(plan.tasks[0])  # refuses a machine with no target, before there is a folder
     sdk = Sdk(endpoint, credentials)
     with RunWriter(out, "rollout", config) as run:
-        again, proven = _take_stock(run, env, tally)
+        again, proven = _count_stored(run, env, stats)
         client = ModelClient(sdk, endpoint, plan.policy, credentials, notices, proven=proven)
-        shared = Shared(plan.policy, plan.settings.rules, client, tally, notices)
+        context = RolloutContext(plan.policy, plan.settings.rules, client, stats, notices)
 
         async def play() -> None:
-            display = asyncio.create_task(show_progress(tally)) if progress else None
+            display = asyncio.create_task(show_progress(stats)) if progress else None
             try:
                 async with aclosing(sdk):
-                    await Schedule(env, plan, run, shared, endpoint.concurrency).play(plan.to_play(again))
+                    await Scheduler(env, plan, run, context, endpoint.concurrency).play(plan.to_play(again))
             finally:
                 if display:
                     display.cancel()
@@ -69,18 +69,18 @@ def rollout(
                 portal.call(play)
         except (AgentEnvError, KeyboardInterrupt):
             # Or the folder would refuse the very change that mends the error, such as the model's right name.
-            if not (proven or client.replies or tally.summary().measured):
+            if not (proven or client.replies or stats.summary().measured):
                 run.discard()
             raise
-    return tally.summary()
+    return stats.summary()
 
 
-def _take_stock(run: RunWriter, env: KernelEnv, tally: Tally) -> tuple[dict[str, bool], bool]:
+def _count_stored(run: RunWriter, env: KernelEnv, stats: RolloutStats) -> tuple[dict[str, bool], bool]:
     """For each stored episode whether to play it again, and whether the model has ever replied."""
     again, replied = {}, False
     for episode in run.episodes():
         replied |= bool(episode.turns)
         again[episode.id] = is_worth_redoing(episode, env)
         if not again[episode.id]:
-            tally.add(episode, kept=True)
+            stats.add(episode, kept=True)
     return again, replied

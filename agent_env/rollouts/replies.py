@@ -81,7 +81,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     messages: Sequence[Json]
     items: Mapping[int, Sequence[Json]]
     """`Reply.items` of each earlier reply, by the index of its message."""
@@ -95,7 +95,7 @@ class Api(Protocol):
     FEWEST_TOKENS: int
     """The lowest cap on a reply that servers accept."""
 
-    def body_of(self, request: Request, policy: Policy) -> Json: ...
+    def body_of(self, request: ModelRequest, policy: Policy) -> Json: ...
 
     def reply_in(self, document: Any) -> Reply:
         """Raises `ValueError` if the document holds no reply."""

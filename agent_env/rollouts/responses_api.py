@@ -5,20 +5,20 @@ from typing import Any
 
 from agent_env.records import Record
 from agent_env.rollouts.options import Policy
-from agent_env.rollouts.replies import Call, Json, Reply, Request, all_or_none, arguments_text
+from agent_env.rollouts.replies import Call, Json, ModelRequest, Reply, all_or_none, arguments_text
 
 PATH = "/responses"
 FEWEST_TOKENS = 16
 
 
-class _Token(Record):
+class _Logprob(Record):
     logprob: float | None = None
 
 
 class _Part(Record):
     text: str | None = None
     refusal: str | None = None
-    logprobs: list[_Token] | None = None
+    logprobs: list[_Logprob] | None = None
 
 
 class _Item(Record):
@@ -31,7 +31,7 @@ class _Item(Record):
     arguments: Any = None
 
 
-class _Usage(Record):
+class _ResponseUsage(Record):
     input_tokens: int | None = None
     output_tokens: int | None = None
 
@@ -44,10 +44,10 @@ class _Response(Record):
     output: list[_Item]
     status: str | None = None
     incomplete_details: _Incomplete | None = None
-    usage: _Usage | None = None
+    usage: _ResponseUsage | None = None
 
 
-def body_of(request: Request, policy: Policy) -> Json:
+def body_of(request: ModelRequest, policy: Policy) -> Json:
     include = ["reasoning.encrypted_content"] * policy.send_reasoning
     include += ["message.output_text.logprobs"] * policy.logprobs
     return {
@@ -60,7 +60,7 @@ def body_of(request: Request, policy: Policy) -> Json:
     }
 
 
-def _input_of(request: Request, send_reasoning: bool) -> Iterator[Json]:
+def _input_of(request: ModelRequest, send_reasoning: bool) -> Iterator[Json]:
     for index, message in enumerate(request.messages):
         if message["role"] == "tool":
             yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}
@@ -95,7 +95,7 @@ def reply_in(document: Any) -> Reply:
         for item in response.output
         if item.type == "function_call"
     )
-    usage = response.usage or _Usage()
+    usage = response.usage or _ResponseUsage()
     return Reply(
         message={"role": "assistant", "content": text or None, **{key: value for key, value in kept.items() if value}},
         text=text,

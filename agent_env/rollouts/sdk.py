@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from agent_env.errors import SetupError
 from agent_env.rollouts.credentials import Credentials
-from agent_env.rollouts.failures import Failure, failure_of
+from agent_env.rollouts.failures import ApiFailure, failure_of
 from agent_env.rollouts.options import Endpoint
 from agent_env.rollouts.replies import Json
 
@@ -45,7 +45,7 @@ class Sdk:
                 # Not `create`, whose types are OpenAI's alone and which walks the whole history again for every turn.
                 return await self._client.post(path, body=body, cast_to=bytes)
         except TimeoutError:
-            raise Failure("timeout", f"no reply within {self._timeout_s:g} s") from None
+            raise ApiFailure("timeout", f"no reply within {self._timeout_s:g} s") from None
         except openai.APIStatusError as error:
             response = error.response
             failure = failure_of(error.status_code, response.text, response.headers)
@@ -58,4 +58,4 @@ class Sdk:
             # By name, since the SDK's two major versions use different HTTP libraries.
             dropped = type(cause).__name__ in ("ReadError", "WriteError", "RemoteProtocolError", "DecodingError")
             detail = f"{type(cause).__name__}: {cause}".removesuffix(": ")
-            raise Failure("outage" if dropped else "unreachable", detail) from None
+            raise ApiFailure("outage" if dropped else "unreachable", detail) from None

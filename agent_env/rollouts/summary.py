@@ -29,7 +29,7 @@ class RolloutSummary(Record):
     completion_tokens: int
 
 
-class Tally:
+class RolloutStats:
     def __init__(self, planned: int, formula: Formula) -> None:
         self.planned, self._formula = planned, formula
         self.busy = Counter[str]()
@@ -37,7 +37,7 @@ class Tally:
         self._rewards, self._reward_sum = 0, 0.0
 
     @contextmanager
-    def doing(self, activity: Literal["generating", "scoring"]) -> Iterator[None]:
+    def counting(self, activity: Literal["generating", "scoring"]) -> Iterator[None]:
         self.busy[activity] += 1
         try:
             yield

@@ -125,7 +125,7 @@ def test_killed_at_random_and_resumed_each_episode_is_there_once(run, tmp_path, 
             assert process.returncode == -signal.SIGKILL
             now = {episode.id: episode for episode in stored(tmp_path)}
             assert seen.items() <= now.items()
-            # A lane begins an episode only after it has ended one, so all but a lane's last must be there.
+            # A slot begins an episode only after it has ended one, so all but a slot's last must be there.
             begun = sum(len(body["messages"]) == 2 for body in model.bodies)
             assert len(now) - len(seen) >= begun - 8
             seen = now

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent_env import InputError
-from agent_env.rollouts import player
+from agent_env.rollouts import agent_loop
 from tests.rigs.scripted_model import HANG, call, chat, error, submit
 from tests.rollouts.replies import DONE, PAID, RIGHT, SPECS, WRONG
 
@@ -167,7 +167,7 @@ def test_a_call_that_a_working_parser_leaves_is_the_models_fault(rig, replies):
 def test_a_call_in_the_text_of_a_runs_first_reply_is_no_way_out_of_a_0(rig):
     episode = rig.play(chat(content=HERMES_CALL), SPECS, DONE)
     assert (rig.endings(), len(episode.turns)) == ([("model_stopped", 0)], 2)
-    assert rig.model.bodies[1]["messages"] == list(player.CONTROL)
+    assert rig.model.bodies[1]["messages"] == list(agent_loop.CONTROL)
 
 
 OVERFLOWS = [
@@ -265,6 +265,6 @@ def test_writing_until_the_time_is_up_is_no_way_out_of_a_0(rig, control):
 
 @pytest.mark.parametrize("control", [HANG, error(503, "Down.")])
 def test_time_that_a_stalled_server_used_up_is_no_0(rig, monkeypatch, control):
-    monkeypatch.setattr(player, "CONTROL_AT_LEAST_S", 0.05)
+    monkeypatch.setattr(agent_loop, "CONTROL_AT_LEAST_S", 0.05)
     rig.play(script=lambda body: control if body.get("max_tokens") == 16 else HANG, max_episode_s=0.05)
     assert rig.endings() == [("api_error", None)]

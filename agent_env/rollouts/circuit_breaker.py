@@ -11,7 +11,7 @@ SCORER_FAILURES, OF_THE_LAST = 5, 100
 SERVER_ROUNDS, SERVER_FAILURES_AT_LEAST = 4, 8
 
 
-class Breaker:
+class CircuitBreaker:
     def __init__(self, concurrency: int) -> None:
         self._scorer_failed = deque[bool](maxlen=OF_THE_LAST)
         self._in_a_row, self._allowed = 0, max(SERVER_ROUNDS * concurrency, SERVER_FAILURES_AT_LEAST)

@@ -11,7 +11,7 @@ from agent_env.runs.records import StoredSubmission, Turn
 TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
-class Transcript:
+class History:
     def __init__(self, prompt: list[dict[str, str]]) -> None:
         self.messages: list[Json] = [*prompt]
         self.items: dict[int, tuple[Json, ...]] = {}

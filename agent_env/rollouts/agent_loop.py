@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from agent_env.episode import Episode
 from agent_env.records import EpisodeRules
 from agent_env.rollouts.client import APIS, ModelClient, OutOfTime
-from agent_env.rollouts.failures import Failure
+from agent_env.rollouts.failures import ApiFailure
+from agent_env.rollouts.history import History
 from agent_env.rollouts.notices import Notices, one_line
 from agent_env.rollouts.options import Policy
-from agent_env.rollouts.replies import Call, Json, Reply, Request
+from agent_env.rollouts.replies import Call, Json, ModelRequest, Reply
 from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, Stop
-from agent_env.rollouts.summary import Tally
-from agent_env.rollouts.transcript import Transcript
+from agent_env.rollouts.summary import RolloutStats
 from agent_env.runs.records import StoredEpisode, StoredSubmission
 
 CUT_ANSWER = "Error: the reply was cut off, so this call was not run."
@@ -30,22 +30,24 @@ CONTROL_TOKENS, CONTROL_AT_LEAST_S = 16, 10.0
 
 
 @dataclass(frozen=True)
-class Shared:
+class RolloutContext:
     """What the episodes of a run have in common."""
 
     policy: Policy
     rules: EpisodeRules
     client: ModelClient
-    tally: Tally
+    stats: RolloutStats
     notices: Notices
 
 
-class Player:
-    def __init__(self, episode_id: str, episode: Episode, prompt: list[dict[str, str]], shared: Shared) -> None:
-        self._id, self._episode, self._shared, self._policy = episode_id, episode, shared, shared.policy
-        self._transcript = Transcript(prompt)
-        self._tools = [_strict(tool) if shared.policy.strict_tools else tool for tool in episode.tools]
-        self._tokens_left, self._seconds_left = shared.policy.max_episode_tokens, shared.policy.max_episode_s
+class AgentLoop:
+    def __init__(
+        self, episode_id: str, episode: Episode, prompt: list[dict[str, str]], context: RolloutContext
+    ) -> None:
+        self._id, self._episode, self._context, self._policy = episode_id, episode, context, context.policy
+        self._history = History(prompt)
+        self._tools = [_strict(tool) if context.policy.strict_tools else tool for tool in episode.tools]
+        self._tokens_left, self._seconds_left = context.policy.max_episode_tokens, context.policy.max_episode_s
 
     async def play(self) -> Stop:
         while not (stop := self._limit_reached() or await self._take_turn()):
@@ -53,7 +55,7 @@ class Player:
         return stop
 
     def record(self, stop: Stop) -> StoredEpisode:
-        task, transcript = self._episode.task, self._transcript
+        task, history = self._episode.task, self._history
         measured = self._episode.reward is not None and stop.reason not in NOT_THE_MODELS_FAULT
         return StoredEpisode(
             id=self._id,
@@ -61,11 +63,11 @@ class Player:
             task_id=task.id,
             task_sha256=task.sha256,
             model=self._policy.model,
-            messages=tuple(transcript.messages),
+            messages=tuple(history.messages),
             tools=tuple(self._tools),
-            turns=tuple(transcript.turns),
-            submissions=tuple(transcript.submissions),
-            pay=self._shared.rules.pay,
+            turns=tuple(history.turns),
+            submissions=tuple(history.submissions),
+            pay=self._context.rules.pay,
             stop_reason=stop.reason,
             detail=stop.detail,
             outcome="measured" if measured else "unmeasured",
@@ -74,7 +76,7 @@ class Player:
     def _limit_reached(self) -> Stop | None:
         if self._episode.done:
             return Stop("budget_spent")
-        if len(self._transcript.turns) == self._policy.max_turns:
+        if len(self._history.turns) == self._policy.max_turns:
             return Stop("turn_limit")
         if self._tokens_left is not None and self._tokens_left < APIS[self._policy.api].FEWEST_TOKENS:
             return Stop("token_limit")
@@ -83,31 +85,31 @@ class Player:
         return None
 
     async def _take_turn(self) -> Stop | None:
-        transcript = self._transcript
+        history = self._history
         cap = min(filter(None, (self._policy.max_tokens, self._tokens_left)), default=None)
         if_cut = Stop("token_limit" if cap and cap == self._tokens_left else "cut_off")
-        request = Request(transcript.messages, transcript.items, self._tools, cap, self._seed())
+        request = ModelRequest(history.messages, history.items, self._tools, cap, self._seed())
         try:
-            with self._shared.tally.doing("generating"):
-                reply, seconds = await self._shared.client.ask(request, self._seconds_left)
+            with self._context.stats.counting("generating"):
+                reply, seconds = await self._context.client.ask(request, self._seconds_left)
         except OutOfTime:
             return await self._after_the_time_limit()
-        except Failure as failure:
+        except ApiFailure as failure:
             return self._stop_for(failure)
         self._charge(reply, seconds, cap)
         self._note_what_is_missing(reply)
-        calls = transcript.add_reply(reply, seconds, cut=(cut := reply.is_cut(cap)))
+        calls = history.add_reply(reply, seconds, cut=(cut := reply.is_cut(cap)))
         if cut:
             for call in calls:
-                transcript.answer(call, CUT_ANSWER)
+                history.answer(call, CUT_ANSWER)
             return if_cut
         return await self._run(calls) if calls else await self._after_no_call(reply)
 
-    def _stop_for(self, failure: Failure) -> Stop:
+    def _stop_for(self, failure: ApiFailure) -> Stop:
         if failure.kind == "cut_call":
             return Stop("cut_off", failure.detail)
         # Before its first reply the model has had no part in the length.
-        if failure.kind == "context_overflow" and self._transcript.turns:
+        if failure.kind == "context_overflow" and self._history.turns:
             return Stop("context_overflow", failure.detail)
         return Stop("api_error", failure.detail)
 
@@ -115,19 +117,19 @@ class Player:
         stop = None
         for call in calls:
             if stop:
-                self._transcript.answer(call, UNRUN_ANSWER)
+                self._history.answer(call, UNRUN_ANSWER)
             else:
                 stop = await self._run_one(call)
         return stop
 
     async def _run_one(self, call: Call) -> Stop | None:
-        with self._shared.tally.doing("scoring"):
+        with self._context.stats.counting("scoring"):
             step = await self._episode.acall(call.name, call.arguments)
-        self._transcript.answer(call, step.observation)
+        self._history.answer(call, step.observation)
         if not step.verdict:
             return None
-        code, message = self._episode.submissions[-1].kernel_code, self._transcript.turns[-1].message
-        self._transcript.submissions.append(
+        code, message = self._episode.submissions[-1].kernel_code, self._history.turns[-1].message
+        self._history.submissions.append(
             StoredSubmission(kernel_code=code, verdict=step.verdict, message=message, call_id=call.id)
         )
         # The reward is None from here on, so more turns would only cost tokens.
@@ -149,18 +151,20 @@ class Player:
             return Stop("model_stopped" if reply.text.strip() else "empty_reply")
         # Once the parser is known to work, a call that it can't read is the model's fault, and no way out of a 0.
         if reply.invalid_json_in_text or await self._parser_works():
-            self._transcript.messages.append({"role": "user", "content": UNPARSED_ANSWER})
+            self._history.messages.append({"role": "user", "content": UNPARSED_ANSWER})
             return None
         return Stop("call_in_text", NO_PARSER)
 
     async def _parser_works(self) -> bool:
-        if not self._shared.client.has_parsed_a_call:
+        if not self._context.client.has_parsed_a_call:
             await self._control(self._policy.max_tokens or self._policy.max_episode_tokens, self._policy.max_episode_s)
-        return self._shared.client.has_parsed_a_call
+        return self._context.client.has_parsed_a_call
 
     async def _control(self, cap: int | None, within_s: float | None) -> bool:
-        with self._shared.tally.doing("generating"):
-            return await self._shared.client.control(Request(CONTROL, {}, self._tools, cap, self._seed()), within_s)
+        with self._context.stats.counting("generating"):
+            return await self._context.client.control(
+                ModelRequest(CONTROL, {}, self._tools, cap, self._seed()), within_s
+            )
 
     def _charge(self, reply: Reply, seconds: float, cap: int | None) -> None:
         if self._tokens_left is not None and cap:
@@ -169,7 +173,7 @@ class Player:
             self._seconds_left -= seconds
 
     def _note_what_is_missing(self, reply: Reply) -> None:
-        once = self._shared.notices.once
+        once = self._context.notices.once
         if self._policy.max_episode_tokens and reply.completion_tokens is None:
             once("usage", "A reply came without a count of its tokens. Each such reply is charged its whole cap.")
         if self._policy.logprobs and not reply.logprobs:
@@ -181,7 +185,7 @@ class Player:
         """One seed for all would make the samples of a task the same. 31 bits fit every server."""
         if self._policy.seed is None:
             return None
-        name = f"{self._policy.seed} {len(self._transcript.turns)} {self._id}"
+        name = f"{self._policy.seed} {len(self._history.turns)} {self._id}"
         return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) >> 1
 
 
