@@ -11,7 +11,7 @@ from typing import Any
 from agent_env.exports.messages import normalised
 from agent_env.exports.rows import Message
 from agent_env.records import Split, Task
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import RunReader
 from agent_env.runs.records import INFERRED, StoredEpisode
 from agent_env.runs.rewards import Formula, stored_episode_reward, submission_reward
 from agent_env.tasks.catalog import split_of
@@ -25,7 +25,7 @@ IDLE_LINE = re.compile(r"\s*($|//|#(?!\s*(include|define|undef|pragma|if|ifdef|i
 class SourceEpisode:
     """Methods take the number of a submission, or None for an episode that has none."""
 
-    run: Run
+    run: RunReader
     run_name: str
     episode: StoredEpisode
     formula: Formula

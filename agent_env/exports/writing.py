@@ -24,7 +24,7 @@ from agent_env.exports.row_store import RowStore
 from agent_env.exports.rows import ROWS
 from agent_env.exports.selection import why_drop_episode
 from agent_env.exports.sources import SourceEpisode
-from agent_env.runs.folder import PathLike, Run, named_folders
+from agent_env.runs.folder import PathLike, RunReader, named_folders
 from agent_env.runs.rewards import Formula, find_formula
 from agent_env.version import VERSION
 
@@ -57,7 +57,7 @@ def export_run(
     # Through a link, so that it stays one.
     places = [Path(os.path.realpath(file)) for file in (out, manifest_path(out))]
     with ExitStack() as held:
-        opened = {name: held.enter_context(Run(folder)) for name, folder in named_folders(runs).items()}
+        opened = {name: held.enter_context(RunReader(folder)) for name, folder in named_folders(runs).items()}
         try:
             if taken := [place for place in places if place.exists() and not place.is_file()]:
                 raise InputError(f"can't write {taken[0]}: it is there already, and is not a file")
@@ -81,7 +81,13 @@ def manifest_path(out: Path) -> Path:
 
 
 def _write(
-    runs: dict[str, Run], formula: Formula, options: Options, store: RowStore, file: Path, parquet: bool, name: str
+    runs: dict[str, RunReader],
+    formula: Formula,
+    options: Options,
+    store: RowStore,
+    file: Path,
+    parquet: bool,
+    name: str,
 ) -> ExportManifest:
     kind = "reward_episode" if options.per == "episode" else options.format
     read: Counter[str] = Counter()

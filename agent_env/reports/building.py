@@ -13,7 +13,7 @@ from agent_env.reports.episode_metrics import metrics_of
 from agent_env.reports.page import Page
 from agent_env.reports.records import Report
 from agent_env.reports.warnings import warnings_for
-from agent_env.runs.folder import PathLike, Run, named_folders
+from agent_env.runs.folder import PathLike, RunReader, named_folders
 from agent_env.runs.rewards import Formula, find_formula
 
 THRESHOLDS = (1.0, 1.2, 2.0)
@@ -41,7 +41,7 @@ def report_run(
     formula = find_formula(reward)
     _check(k, p, texts_per_task)
     with ExitStack() as held:
-        opened = {name: held.enter_context(Run(folder)) for name, folder in folders.items()}
+        opened = {name: held.enter_context(RunReader(folder)) for name, folder in folders.items()}
         page = None
         if html is not None:
             draft = held.enter_context(_replacing(Path(html)))
@@ -70,7 +70,7 @@ def _check(k: Sequence[int], p: Sequence[float], texts_per_task: int | None) -> 
         raise InputError(f"texts_per_task must be 0 or more, and is {texts_per_task}")
 
 
-def _aggregate(run: Run, number: int, formula: Formula, page: Page | None) -> RunAggregator:
+def _aggregate(run: RunReader, number: int, formula: Formula, page: Page | None) -> RunAggregator:
     """One pass serves the figures and the page, so they agree even while the run grows."""
     aggregator = RunAggregator()
     for episode in run.episodes():

@@ -30,7 +30,7 @@ PAGE = 64
 BUSY_S = 600
 
 
-class Run:
+class RunReader:
     """Safe to share between threads, and to read while another process writes."""
 
     def __init__(self, folder: PathLike) -> None:
@@ -95,7 +95,7 @@ class Run:
             raise SetupError(f"can't use {self.folder / DATABASE}: {error}") from error
 
 
-class RunWriter(Run):
+class RunWriter(RunReader):
     """Starts a run, or resumes one that has the same config. Each write is on disk, whole, when it returns."""
 
     def __init__(self, folder: PathLike, kind: str, config: dict[str, Any]) -> None:

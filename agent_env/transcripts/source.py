@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_env.errors import AgentEnvError, InputError
-from agent_env.runs.folder import DATABASE, MANIFEST, Run
+from agent_env.runs.folder import DATABASE, MANIFEST, RunReader
 from agent_env.runs.records import StoredSubmission
 from agent_env.tasks.catalog import read_source
 from agent_env.tasks.rows import MAX_ROW_MB, NOT_UTF8, FileRow, has_rows, read_rows
@@ -93,7 +93,7 @@ class TranscriptSource:
 
 def _in_run(folder: Path, source: str) -> Iterator[Entry]:
     try:
-        with Run(folder) as run:
+        with RunReader(folder) as run:
             for episode in run.episodes():
                 read = partial(map, ours.from_episode, [episode], [run.task_of(episode)])
                 name, file = f"{source}#{episode.id}", episode.source or source

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from agent_env import export_run, load_task, report_run, rescore
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import RunReader
 from agent_env.runs.rewards import stored_episode_reward
 from agent_env.sandbox.host.gpus import visible_gpus
 from agent_env.tools.schemas import tool_schemas
@@ -42,7 +42,7 @@ def submit(client, code):
 
 
 def stored(out):
-    with Run(out) as folder:
+    with RunReader(out) as folder:
         return list(folder.episodes())
 
 

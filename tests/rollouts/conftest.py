@@ -6,7 +6,7 @@ from agent_env import KernelEnv
 from agent_env.rollouts import client
 from agent_env.rollouts.launch import rollout
 from agent_env.rollouts.options import Endpoint, Policy
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import RunReader
 from agent_env.runs.rewards import stored_episode_reward
 from tests.rigs.scripted_model import ScriptedModel, in_order
 from tests.rollouts.named_scorer import NamedScorer
@@ -41,7 +41,7 @@ class Rig:
         return episode
 
     def episodes(self):
-        with Run(self.out) as run:
+        with RunReader(self.out) as run:
             return list(run.episodes())
 
     def endings(self):

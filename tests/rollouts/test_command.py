@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from agent_env.cli import main
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import RunReader
 from tests.kernels import ROOT
 from tests.rigs.processes import wait_until
 from tests.rigs.scripted_model import HANG, ScriptedModel, by_turn, chat, error, in_order
@@ -57,7 +57,7 @@ def run(monkeypatch, capsys):
 def stored(out):
     if not (out / "run.json").exists():
         return []
-    with Run(out) as folder:
+    with RunReader(out) as folder:
         return list(folder.episodes())
 
 

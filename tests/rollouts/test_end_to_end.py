@@ -6,7 +6,7 @@ import pytest
 
 from agent_env.rollouts.launch import rollout
 from agent_env.rollouts.options import Endpoint, Policy
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import RunReader
 from agent_env.runs.rewards import stored_episode_reward
 from tests.kernels import ROOT, drift_task
 from tests.rigs.scripted_model import ScriptedModel, by_turn, chat, submit
@@ -22,7 +22,7 @@ def test_specs_a_failed_submission_a_right_one_and_a_reward(envs, device, tmp_pa
         summary = rollout(
             env, "edge_dot", endpoint=Endpoint(base_url=model.url), policy=Policy(model="m"), out=tmp_path
         )
-    with Run(tmp_path) as run:
+    with RunReader(tmp_path) as run:
         (episode,) = run.episodes()
     specs, failed, passed = (each["content"] for each in model.bodies[-1]["messages"] if each["role"] == "tool")
     machine, verdict = env.machine(), episode.submissions[1].verdict
@@ -47,7 +47,7 @@ def test_a_real_server_takes_back_the_history_of_its_own_calls(cpu, tmp_path, ap
         extra_body={"tool_choice": "required", "parallel_tool_calls": False},
     )
     rollout(cpu, drift_task(), endpoint=Endpoint(base_url=REAL_SERVER), policy=policy, out=tmp_path)
-    with Run(tmp_path) as run:
+    with RunReader(tmp_path) as run:
         (episode,) = run.episodes()
     assert (episode.outcome, episode.messages[2]["role"]) == ("measured", "tool")
     assert episode.turns[1].prompt_tokens > episode.turns[0].prompt_tokens

@@ -10,7 +10,7 @@ from agent_env import InputError, Task
 from agent_env.rollouts.options import Endpoint, Policy
 from agent_env.rollouts.stops import StopReason
 from agent_env.rollouts.summary import RolloutSummary
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import RunReader
 from agent_env.runs.records import Manifest, StoredEpisode, StoredSubmission, Turn
 from agent_env.tasks.selection import Filters, select_tasks
 from tests.kernels import CASES, ROOT
@@ -27,7 +27,7 @@ def test_the_summary_counts_the_whole_run(rig):
     assert (summary.episodes, summary.measured, summary.correct, summary.kept) == (6, 6, 6, 0)
     assert (summary.mean_reward, summary.completion_tokens) == (pytest.approx(2.3), 180)
     assert (summary.stop_reasons, summary.statuses) == ({"model_stopped": 6}, {"incorrect": 6, "correct": 6})
-    with Run(rig.out) as run:
+    with RunReader(rig.out) as run:
         assert [(each.id, run.task_of(each)) for each in run.episodes()][2:4] == [
             ("other#2", OTHER),
             ("square#0", TASK),

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from agent_env import InputError, SetupError
-from agent_env.runs.folder import PAGE, Run, RunWriter
+from agent_env.runs.folder import PAGE, RunReader, RunWriter
 from tests.exports.samples import scored
 from tests.runs.samples import TASK, episode, verdict
 
@@ -17,7 +17,7 @@ def test_what_is_written_is_read_back_whole_and_by_group(tmp_path):
         run.add_task(TASK)
         for each in written:
             run.put(each)
-    with Run(tmp_path / "a ?#%20") as run:
+    with RunReader(tmp_path / "a ?#%20") as run:
         assert list(run.episodes()) == sorted(written, key=lambda each: each.group_id)
         assert run.task_of(written[0]) == TASK
 
@@ -30,7 +30,7 @@ def test_a_redone_episode_replaces_the_first(tmp_path):
 
 
 def test_a_second_writer_is_refused_and_a_reader_is_not(tmp_path):
-    with RunWriter(tmp_path, "rollout", CONFIG) as writer, Run(tmp_path) as reader:
+    with RunWriter(tmp_path, "rollout", CONFIG) as writer, RunReader(tmp_path) as reader:
         with pytest.raises(InputError, match="another process"):
             RunWriter(tmp_path, "rollout", CONFIG)
         writer.put(episode("e"))
@@ -51,18 +51,18 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     with pytest.raises(InputError, match="other files"):
         RunWriter(tmp_path, "rollout", CONFIG)
     with pytest.raises(InputError, match="not a run folder"):
-        Run(tmp_path)
+        RunReader(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
 def test_a_later_format_and_a_damaged_database_are_named(tmp_path):
     RunWriter(tmp_path, "rollout", CONFIG).close()
     (tmp_path / "run.sqlite").write_text("not a database, though long enough to have a header")
-    with pytest.raises(SetupError, match=r"run\.sqlite"), Run(tmp_path) as run:
+    with pytest.raises(SetupError, match=r"run\.sqlite"), RunReader(tmp_path) as run:
         len(run)
     (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(InputError, match="format 2"):
-        Run(tmp_path)
+        RunReader(tmp_path)
 
 
 def test_a_damaged_episode_is_named(tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from agent_env import export_run, load_export, preview_rescore, report_run
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import RunReader
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_every_stored_value_is_read(stored, kind):
     with closing(sqlite3.connect(stored / kind / "run.sqlite")) as database:
         episodes = {key: json.loads(record) for key, record in database.execute("SELECT id, record FROM episodes")}
         [(task,)] = database.execute("SELECT record FROM tasks")
-    with Run(stored / kind) as run:
+    with RunReader(stored / kind) as run:
         assert is_within(json.loads((stored / kind / "run.json").read_text()), run.manifest.model_dump())
         read = {each.id: each for each in run.episodes()}
         tasks = {run.task_of(each) for each in read.values()} - {None}

@@ -11,7 +11,7 @@ from agent_env.env import settings_of
 from agent_env.records import GpuSpecs
 from agent_env.remote.link import FRESH_STARTS, Link
 from agent_env.remote.wire import ServerInfo
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import RunReader
 from tests.rigs.processes import wait_until
 from tests.rigs.scripted_model import ScriptedModel, by_turn, chat, submit
 from tests.runs.samples import TASK
@@ -85,7 +85,7 @@ def test_a_run_stores_the_servers_terms_and_never_the_token(serve, agent_env, mo
         assert "7 s for all calls" in model.bodies[0]["messages"][0]["content"]
         code, said = agent_env(*rollout, "--server", serve(token=TOKEN).url)
         assert code == 2 and "limits" in said
-    with Run(tmp_path / "run") as run:
+    with RunReader(tmp_path / "run") as run:
         config = run.manifest.config
     assert (config["device"], config["limits"]["run_s"], config["rules"]["baseline"]) == ("cpu", 7, "best")
     assert not any(TOKEN.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from agent_env import KernelEnv
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import RunReader
 from agent_env.transcripts.repair.search import restore_indentation
 from agent_env.transcripts.rescoring import preview_rescore, rescore
 from tests.rollouts.named_scorer import NamedScorer
@@ -66,7 +66,7 @@ def test_mangled_transcripts_are_rescored_to_the_end(tmp_path, monkeypatch, seed
     monkeypatch.setattr(NamedScorer, "score", lambda self, task, code: verdict(task=task))
     with NamedScorer().installed(), KernelEnv() as env:
         summary = rescore(env, logs, out=tmp_path / "run")
-    with Run(tmp_path / "run") as run:
+    with RunReader(tmp_path / "run") as run:
         episodes = list(run.episodes())
     assert len(episodes) == summary.transcripts and summary.statuses["correct"] > 50
     assert {each.source for each in episodes} == {file.name for file in logs.iterdir()}

@@ -8,7 +8,7 @@ import pytest
 
 from agent_env import InputError, KernelEnv, SetupError, load_task
 from agent_env.exports.writing import export_run
-from agent_env.runs.folder import Run, RunWriter
+from agent_env.runs.folder import RunReader, RunWriter
 from agent_env.runs.records import StoredSubmission
 from agent_env.runs.rewards import stored_episode_reward
 from agent_env.transcripts.rescoring import preview_rescore, rescore
@@ -23,7 +23,7 @@ WITH_A_NAMED_SCORER = (sys.executable, "-m", "tests.rollouts.named_scorer")
 
 
 def episodes_in(folder):
-    with Run(folder) as run:
+    with RunReader(folder) as run:
         return sorted(run.episodes(), key=lambda episode: episode.id)
 
 
@@ -69,7 +69,7 @@ def test_a_reference_in_the_prompt_is_scored_against(cpu, tmp_path):
     code = "\ufeff" + samples.squeezed(behaviour()).replace("\n", "\r\n")
     logs = write_rows(tmp_path / "a.jsonl", {"messages": [prompt, reply(call({"kernel_code": code}))]})
     assert rescore(cpu, logs, out=tmp_path / "run").statuses == {"correct": 1}
-    with Run(tmp_path / "run") as run:
+    with RunReader(tmp_path / "run") as run:
         assert run.task_of(*run.episodes()).source == drift_task().read_text()
 
 
