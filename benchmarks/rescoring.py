@@ -1,4 +1,4 @@
-"""Measures the time and memory of `rescore --dry-run` as a pile grows, and the repair on real submissions.
+"""Measures the time and memory of `rescore --dry-run` as its input grows, and the repair on real submissions.
 
 Run as `python -m benchmarks.rescoring pile`, or `python -m benchmarks.rescoring repair FOLDER`. Neither needs a GPU.
 """
@@ -45,14 +45,14 @@ def transcripts(count: int) -> Iterator[str]:
         yield json.dumps(rows[number % len(rows)]) + "\n"
 
 
-def measure_piles(sizes: list[int], tasks: list[str]) -> None:
+def measure_dry_runs(sizes: list[int], tasks: list[str]) -> None:
     print(f"{'transcripts':>12}{'file MB':>9}{'wall s':>9}{'CPU s':>9}{'peak MB':>9}")
     for size in sizes:
         with tempfile.TemporaryDirectory() as folder:
-            pile, output = Path(folder, "pile.jsonl"), Path(folder, "output.txt")
-            with pile.open("w") as file:
+            logs, output = Path(folder, "logs.jsonl"), Path(folder, "output.txt")
+            with logs.open("w") as file:
                 file.writelines(transcripts(size))
-            command = [sys.executable, "-m", "agent_env", "rescore", pile, "--dry-run"]
+            command = [sys.executable, "-m", "agent_env", "rescore", logs, "--dry-run"]
             started = time.perf_counter()
             with output.open("w") as file:
                 process = subprocess.Popen([*command, *(f"--tasks={each}" for each in tasks)], stdout=file)
@@ -62,7 +62,7 @@ def measure_piles(sizes: list[int], tasks: list[str]) -> None:
                 if status or sum("| submission," in line or "| draft," in line for line in file) != size:
                     raise SystemExit("the dry run did not find code in every transcript")
             cpu_s, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-            print(f"{size:12,}{pile.stat().st_size / 2**20:9.0f}{wall_s:9.1f}{cpu_s:9.1f}{peak_mb:9.1f}", flush=True)
+            print(f"{size:12,}{logs.stat().st_size / 2**20:9.0f}{wall_s:9.1f}{cpu_s:9.1f}{peak_mb:9.1f}", flush=True)
 
 
 def measure_repair(folders: list[Path]) -> None:
@@ -85,13 +85,13 @@ def measure_repair(folders: list[Path]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    pile = commands.add_parser("pile")
-    pile.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000])
-    pile.add_argument("--tasks", action="append", default=[], help="more tasks to match among")
+    dry_runs = commands.add_parser("pile")
+    dry_runs.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000])
+    dry_runs.add_argument("--tasks", action="append", default=[], help="more tasks to match among")
     commands.add_parser("repair").add_argument("folders", type=Path, nargs="+")
     options = parser.parse_args()
     if options.command == "pile":
-        measure_piles(options.sizes, options.tasks)
+        measure_dry_runs(options.sizes, options.tasks)
     else:
         measure_repair(options.folders)
 

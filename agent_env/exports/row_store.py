@@ -16,7 +16,8 @@ SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 CREATE TABLE rows (
-    id INTEGER PRIMARY KEY, identity TEXT UNIQUE, names TEXT, task TEXT, target TEXT, label INT, priority REAL, length INT
+    id INTEGER PRIMARY KEY, identity TEXT UNIQUE, names TEXT, task TEXT, target TEXT, label INT,
+    priority REAL, length INT
 );
 CREATE TABLE lines (id INTEGER PRIMARY KEY, line BLOB);
 """
@@ -24,7 +25,8 @@ CREATE TABLE lines (id INTEGER PRIMARY KEY, line BLOB);
 OVER_THE_CAP = """
 CREATE TABLE surplus AS SELECT id FROM (
     SELECT id, row_number() OVER (PARTITION BY task ORDER BY turn, label DESC) AS place FROM (
-        SELECT id, task, label, row_number() OVER (PARTITION BY task, label ORDER BY priority DESC, id) AS turn FROM rows
+        SELECT id, task, label, row_number() OVER (PARTITION BY task, label ORDER BY priority DESC, id) AS turn
+        FROM rows
     )
 ) WHERE place > ?
 """

@@ -42,7 +42,7 @@ class ModelClient:
     async def ask(self, request: ModelRequest, within_s: float | None) -> tuple[Reply, float]:
         """The reply and its seconds. Pauses and failed tries are not the model's, so they count towards no limit.
 
-        A `ApiFailure` ends the episode, and an `AgentEnvError` the run.
+        An `ApiFailure` ends the episode, and an `AgentEnvError` the run.
         """
         body, failures, replies_seen = self._body_of(request), 0, self.replies
         while True:

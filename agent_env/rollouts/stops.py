@@ -1,4 +1,4 @@
-"""Why an episode ends, and whose counting that is."""
+"""Why an episode ends, and whose doing that is."""
 
 from dataclasses import dataclass
 from typing import Literal

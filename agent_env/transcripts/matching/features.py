@@ -88,8 +88,8 @@ def _sizes_in(node: ast.AST) -> list[str]:
         pairs = zip(_elements(node.targets[0]), _elements(node.value), strict=False)
         settings = [(name.id, _whole_number(value)) for name, value in pairs if isinstance(name, ast.Name)]
         return [f"{name.lower()}={number}" for name, number in settings if number]
-    if isinstance(node, ast.RawCall | ast.Tuple):
-        numbers = [_whole_number(each) for each in (node.args if isinstance(node, ast.RawCall) else node.elts)]
+    if isinstance(node, ast.Call | ast.Tuple):
+        numbers = [_whole_number(each) for each in (node.args if isinstance(node, ast.Call) else node.elts)]
         return ["x".join(numbers)] if len(numbers) > 1 and all(numbers) else []
     return []
 

@@ -119,4 +119,4 @@ def _is_docstring(node: ast.AST) -> bool:
 def _is_prose(node: ast.stmt) -> bool:
     if isinstance(node, ast.AnnAssign):
         return node.value is None
-    return isinstance(node, ast.Expr) and not isinstance(node.value, ast.RawCall)
+    return isinstance(node, ast.Expr) and not isinstance(node.value, ast.Call)
