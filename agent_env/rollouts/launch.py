@@ -9,18 +9,20 @@ from anyio.from_thread import start_blocking_portal
 
 from agent_env.env import KernelEnv, TaskName
 from agent_env.errors import AgentEnvError
+from agent_env.progress import show_progress
 from agent_env.rollouts.agent_loop import RolloutContext
 from agent_env.rollouts.client import ModelClient
 from agent_env.rollouts.credentials import Credentials
 from agent_env.rollouts.notices import Notices
 from agent_env.rollouts.options import Endpoint, Policy
 from agent_env.rollouts.plan import Plan, is_worth_redoing
-from agent_env.rollouts.progress import show_progress
 from agent_env.rollouts.scheduler import Scheduler
 from agent_env.rollouts.sdk import Sdk
 from agent_env.rollouts.summary import RolloutStats, RolloutSummary
 from agent_env.runs.folder import RunWriter
 from agent_env.runs.rewards import Formula, find_formula
+
+REFRESH_S, LINE_EVERY_S = 0.25, 60.0
 
 
 def rollout(
@@ -55,7 +57,7 @@ def rollout(
         context = RolloutContext(plan.policy, plan.settings.rules, client, stats, notices)
 
         async def play() -> None:
-            display = asyncio.create_task(show_progress(stats)) if progress else None
+            display = asyncio.create_task(_show_stats(stats)) if progress else None
             try:
                 async with aclosing(sdk):
                     await Scheduler(env, plan, run, context, endpoint.concurrency).play(plan.to_play(again))
@@ -73,6 +75,15 @@ def rollout(
                 run.discard()
             raise
     return stats.summary()
+
+
+async def _show_stats(stats: RolloutStats) -> None:
+    """Until it is cancelled."""
+    line, kept = "{done}/{total} episodes: {note}", stats.summary().episodes
+    with show_progress(stats.planned, line, first_line_s=0, line_every_s=LINE_EVERY_S, done=kept) as update:
+        while True:
+            update(stats.summary().episodes, stats.describe())
+            await asyncio.sleep(REFRESH_S)
 
 
 def _count_stored(run: RunWriter, env: KernelEnv, stats: RolloutStats) -> tuple[dict[str, bool], bool]:

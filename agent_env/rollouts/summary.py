@@ -71,3 +71,9 @@ class RolloutStats:
             stop_reasons=dict(self._stop_reasons.most_common()),
             statuses=dict(self._statuses.most_common()),
         )
+
+    def describe(self) -> str:
+        summary = self.summary()
+        reward = "" if summary.mean_reward is None else f", reward {summary.mean_reward:.3f}"
+        busy = f"{self.busy['generating']} generating, {self.busy['scoring']} scoring"
+        return f"{summary.correct} correct, {summary.unmeasured} unmeasured{reward}; {busy}"

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from agent_env.env import KernelEnv, TaskName, settings_of
 from agent_env.errors import InputError
+from agent_env.progress import show_progress
 from agent_env.records import Task
 from agent_env.runs.folder import RunWriter
 from agent_env.tasks.catalog import list_tasks, load_task
 from agent_env.transcripts.episodes import PreparedEpisode, finding_of, prepare
 from agent_env.transcripts.matching.matcher import Matcher
 from agent_env.transcripts.matching.task_map import read_map
-from agent_env.transcripts.progress import with_progress
 from agent_env.transcripts.records import Finding
 from agent_env.transcripts.scoring import RunScorer
 from agent_env.transcripts.source import TranscriptSource
@@ -23,6 +23,7 @@ PathName = str | os.PathLike[str]
 Paths = PathName | Iterable[PathName]
 Tasks = PathName | Iterable[Task | PathName]
 TaskMap = PathName | Mapping[str, str]
+LINE_EVERY_S = 30.0
 
 
 def rescore(
@@ -94,10 +95,19 @@ class Rescoring:
             closing(RunScorer(env, run).score(self._prepared())) as done,
         ):
             findings = map(finding_of, done)
-            yield from with_progress(findings, sum(1 for _ in self._transcripts)) if progress else findings
+            yield from _with_progress(findings, sum(1 for _ in self._transcripts)) if progress else findings
 
     def _prepared(self) -> Iterator[PreparedEpisode]:
         return (prepare(entry, self._matcher) for entry in self._transcripts)
+
+
+def _with_progress(findings: Iterable[Finding], total: int) -> Iterator[Finding]:
+    line = "Rescored {done:,} of {total:,} transcripts."
+    with show_progress(total, line, first_line_s=LINE_EVERY_S, line_every_s=LINE_EVERY_S) as update:
+        update(0, "Rescoring")
+        for done, finding in enumerate(findings, 1):
+            update(done, "Rescoring")
+            yield finding
 
 
 def _tasks_in(source: Task | PathName) -> list[Task]:

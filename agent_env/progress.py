@@ -1,0 +1,49 @@
+"""Progress on standard error: a bar at a terminal or in a notebook, and in a log a line now and then."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Update = Callable[[int, str], None]
+"""Takes how many are done, and a note."""
+
+# An item can take minutes, and items end in bursts.
+PACE_OVER_S = 1800
+
+
+@contextmanager
+def show_progress(
+    total: int, line: str, *, first_line_s: float, line_every_s: float, done: int = 0
+) -> Iterator[Update]:
+    """`line` is what a log gets, with the fields `done`, `total` and `note`. Updates are cheap, so any rate will do."""
+    from rich.console import Console  # late, so that only a run that shows progress waits for it
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True, markup=False, highlight=False)
+    if not (console.is_interactive or console.is_jupyter):
+        yield _log_lines(total, line, first_line_s, line_every_s)
+        return
+    columns = BarColumn(None), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
+    # Lines for the same terminal must go above the bar, and those for a file or a pipe must stay there.
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        speed_estimate_period=PACE_OVER_S,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
+        row = bar.add_task("", total=total, completed=done)
+        yield lambda done, note: bar.update(row, completed=done, description=note)
+
+
+def _log_lines(total: int, line: str, first_s: float, every_s: float) -> Update:
+    due = time.monotonic() + first_s
+
+    def update(done: int, note: str) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            print(line.format(done=done, total=total, note=note), file=sys.stderr, flush=True)
+            due = time.monotonic() + every_s
+
+    return update
