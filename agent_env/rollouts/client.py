@@ -5,6 +5,7 @@ import json
 import random
 import re
 import time
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
@@ -16,6 +17,9 @@ from agent_env.rollouts.notices import Notices, one_line
 from agent_env.rollouts.options import Endpoint, Policy
 from agent_env.rollouts.replies import Api, Json, ModelRequest, Reply
 from agent_env.rollouts.sdk import Sdk
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 APIS: dict[str, Api] = {"chat": chat_api, "responses": responses_api}
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 60.0
@@ -44,28 +48,31 @@ class ModelClient:
 
         An `ApiFailure` ends the episode, and an `AgentEnvError` the run.
         """
-        body, failures, replies_seen = self._body_of(request), 0, self.replies
-        while True:
-            while (pause_s := self._paused_until - time.monotonic()) > 0:
-                await asyncio.sleep(pause_s + random.uniform(0, min(pause_s, FIRST_PAUSE_S)))
-            started = time.monotonic()
-            try:
-                async with asyncio.timeout(within_s):
-                    reply = await self._send(body)
-            except TimeoutError:
-                raise OutOfTime from None
-            except ApiFailure as raw:
-                failure = ApiFailure(raw.kind, one_line(self._credentials.hide(raw.detail)), raw.retry_after_s)
-                # While other requests get through, a rate limit is a queue and no reason to give up.
-                queued = failure.kind == "rate_limit" and self.replies > replies_seen
-                failures, replies_seen = 1 if queued else failures + 1, self.replies
-                if failures > self._retries_for(failure):
-                    raise self._final(failure) from None
-                await self._pause_after(failure, failures)
-            else:
-                self.replies += 1
-                self.has_parsed_a_call |= bool(reply.calls)
-                return reply, time.monotonic() - started
+        import tenacity  # late, so that the commands that only score run without it
+
+        replies_seen = self.replies
+
+        def restart_the_count_if_queued(state: "RetryCallState") -> None:
+            """While other requests get through, a rate limit is a queue and no reason to give up."""
+            nonlocal replies_seen
+            if _failure_in(state).kind == "rate_limit" and self.replies > replies_seen:
+                state.attempt_number = 1
+            replies_seen = self.replies
+
+        backoff = tenacity.wait_exponential(multiplier=FIRST_PAUSE_S, max=LONGEST_PAUSE_S)
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(ApiFailure),
+            after=restart_the_count_if_queued,
+            stop=lambda state: state.attempt_number > self._retries_for(_failure_in(state)),
+            wait=lambda state: max(_failure_in(state).retry_after_s or 0, backoff(state) * random.uniform(0.75, 1)),
+            before_sleep=self._before_pause,
+            sleep=asyncio.sleep,
+            reraise=True,
+        )
+        try:
+            return await retrying(self._try_once, self._body_of(request), within_s)
+        except ApiFailure as failure:
+            raise self._final(failure) from None
 
     async def control(self, request: ModelRequest, within_s: float | None) -> bool:
         """Whether the server responds, at the first try, to a request that no episode had a part in."""
@@ -79,6 +86,21 @@ class ModelClient:
             return failure.kind in ("cut_call", "rejected")
         self.has_parsed_a_call |= bool(reply.calls)
         return True
+
+    async def _try_once(self, body: Json, within_s: float | None) -> tuple[Reply, float]:
+        while (pause_s := self._paused_until - time.monotonic()) > 0:
+            await asyncio.sleep(_staggered(pause_s))
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(within_s):
+                reply = await self._send(body)
+        except TimeoutError:
+            raise OutOfTime from None
+        except ApiFailure as raw:
+            raise ApiFailure(raw.kind, one_line(self._credentials.hide(raw.detail)), raw.retry_after_s) from None
+        self.replies += 1
+        self.has_parsed_a_call |= bool(reply.calls)
+        return reply, time.monotonic() - started
 
     def _body_of(self, request: ModelRequest) -> Json:
         policy = self._policy
@@ -119,18 +141,15 @@ class ModelClient:
             return min(self._endpoint.retries, FEW_RETRIES)
         return self._endpoint.retries if failure.kind in ("unreachable", "outage", "rate_limit") else 0
 
-    async def _pause_after(self, failure: ApiFailure, failures: int) -> None:
-        asked_s = failure.retry_after_s or 0
-        if asked_s > LONGEST_RETRY_AFTER_S:
-            raise SetupError(f"the server asks for a pause of {asked_s / 3600:.1f} hours ({failure.detail})")
-        backoff_s = min(FIRST_PAUSE_S * 2 ** min(failures - 1, 20), LONGEST_PAUSE_S) * random.uniform(0.75, 1)
-        pause_s = max(asked_s, backoff_s)
+    def _before_pause(self, state: "RetryCallState") -> None:
+        failure, pause_s = _failure_in(state), state.upcoming_sleep
+        if pause_s > LONGEST_RETRY_AFTER_S:
+            raise SetupError(f"the server asks for a pause of {pause_s / 3600:.1f} hours ({failure.detail})")
         if self.replies or failure.kind != "unreachable":
             self._notices.once(failure.kind, f"A request failed, and is tried again in {pause_s:.1f} s: {failure}")
         if failure.kind == "rate_limit":
             self._paused_until = max(self._paused_until, time.monotonic() + pause_s)
-        else:
-            await asyncio.sleep(pause_s)
+            state.upcoming_sleep = _staggered(pause_s)
 
     def _final(self, failure: ApiFailure) -> Exception:
         """What every other request would meet too ends the run."""
@@ -154,3 +173,14 @@ class ModelClient:
             case "not_json" if untried:
                 return InputError(f"{url} is not an OpenAI-compatible server ({failure})")
         return failure
+
+
+def _failure_in(state: "RetryCallState") -> ApiFailure:
+    failure = state.outcome.exception() if state.outcome else None
+    assert isinstance(failure, ApiFailure)
+    return failure
+
+
+def _staggered(pause_s: float) -> float:
+    """So that the episodes which a rate limit has paused don't all ask again at once."""
+    return pause_s + random.uniform(0, min(pause_s, FIRST_PAUSE_S))
