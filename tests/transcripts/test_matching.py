@@ -145,8 +145,8 @@ def test_the_five_are_found_among_many(tmp_path):
 MAPS = {
     "map.json": '\ufeff{\r\n  "logs.jsonl:1": "gcn_aggregate",\r\n  "größe": "rbf_expansion"\r\n}',
     "map.jsonl": '{"transcript": "logs.jsonl#1", "task_id": "gcn_aggregate"}\n\n{"id":"größe","task":"rbf_expansion"}',
-    "map.csv": "\ufeffMy map\r\n\r\nTranscript;Task ID\r\npile.jsonl;gcn_aggregate\r\n;\r\ngröße; rbf_expansion \r\n",
-    "map.tsv": "task_id\ttranscript\ngcn_aggregate\tpile\nrbf_expansion\tgröße\n",
+    "map.csv": "\ufeffMy map\r\n\r\nTranscript;Task ID\r\nlogs.jsonl;gcn_aggregate\r\n;\r\ngröße; rbf_expansion \r\n",
+    "map.tsv": "task_id\ttranscript\ngcn_aggregate\tlogs\nrbf_expansion\tgröße\n",
 }
 
 
