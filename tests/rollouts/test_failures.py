@@ -90,6 +90,20 @@ def test_a_rate_limit_pauses_every_episode_for_as_long_as_the_server_asks(rig, m
     assert rig.endings() == [("model_stopped", 0)] * 2
 
 
+@pytest.mark.parametrize(("others_get_through", "stop_reason"), [(True, "model_stopped"), (False, "api_error")])
+def test_a_rate_limit_spends_no_retries_while_other_requests_get_through(
+    rig, monkeypatch, others_get_through, stop_reason
+):
+    send = client.ModelClient._send
+
+    async def send_among_others(self, body):
+        self.replies += others_get_through
+        return await send(self, body)
+
+    monkeypatch.setattr(client.ModelClient, "_send", send_among_others)
+    assert rig.play(*[error(429, "Slow down.")] * 5, DONE, retries=1).stop_reason == stop_reason
+
+
 @pytest.mark.parametrize(
     ("failure", "kind", "says"),
     [
