@@ -5,32 +5,32 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any, Self
 
 from pydantic import ValidationError
 
 from agent_env.cluster.address import checked_address
 from agent_env.episode import Episode
-from agent_env.errors import InputError, SetupError
+from agent_env.errors import InputError
+from agent_env.execution.executor import Executor
+from agent_env.executors import agreed_with_the_server, open_executor
+from agent_env.jobs import ScoreJob, ValidateJob
 from agent_env.records import (
     Baseline,
     Device,
     EpisodeRules,
     Limits,
     Machine,
-    Method,
     Pay,
-    Record,
     Reuse,
     Sandbox,
+    ScoringOptions,
     Task,
     Verdict,
 )
 from agent_env.remote.access import checked_url
-from agent_env.remote.wire import ServerInfo, flat_limits
-from agent_env.sandbox.host.scorer import SandboxScorer
-from agent_env.scorer import Scorer
+from agent_env.remote.wire import flat
+from agent_env.settings import NamedServer, Settings
 from agent_env.tasks.catalog import load_task
 
 TaskName = Task | str | os.PathLike[str]
@@ -39,40 +39,9 @@ DEFAULT_SUBMISSIONS = 4
 CLUSTER_THREADS = 1024
 
 
-class Server(Record):
-    url: str
-    named: dict[str, Any]
-    """The terms that the caller chose, which the server's must match."""
-    agreed: ServerInfo | None = None
-
-
-class Settings(Record):
-    device: Device | None
-    sandbox: Sandbox | None
-    limits: Limits
-    rules: EpisodeRules
-    advice: bool
-    reuse: Reuse
-    server: Server | None = None
-    ray: str | None = None
-
-    def for_a_run(self) -> dict[str, Any]:
-        """What shapes an episode or a verdict, and so must not change when a run is resumed."""
-        config = self.model_dump(mode="json", exclude={"sandbox", "reuse", "server", "ray"})
-        if not self.rules.tf32:
-            # A stored config without the key had TF32 off, and must compare as equal.
-            del config["rules"]["tf32"]
-        return config
-
-    def on_the_terms_of(self, server: Server, agreed: ServerInfo) -> Self:
-        terms = dict(agreed.terms)
-        rules = self.rules.model_copy(update={name: terms.pop(name) for name in ("baseline", "tf32")})
-        return self.model_copy(update=terms | {"rules": rules, "server": server.model_copy(update={"agreed": agreed})})
-
-
 @dataclass(frozen=True)
 class _Running:
-    scorer: Scorer
+    executor: Executor
     threads: ThreadPoolExecutor
     pid: int
 
@@ -126,49 +95,48 @@ class KernelEnv:
             raise InputError("one_shot means a single submission: leave out submissions and free_compile_errors")
         if submissions is None:
             submissions = 1 if one_shot else DEFAULT_SUBMISSIONS
+        given = {
+            "device": device,
+            "sandbox": sandbox,
+            "limits": limits,
+            "baseline": baseline,
+            "tf32": tf32,
+            "advice": advice,
+            "reuse": reuse,
+        }
         try:
+            scoring = ScoringOptions.model_validate({name: value for name, value in given.items() if value is not None})
             rules = EpisodeRules(
                 submissions=submissions,
                 pay=pay,
                 free_compile_errors=free_compile_errors,
                 one_shot=one_shot,
-                baseline="eager" if baseline is None else baseline,
-                tf32=tf32 or False,
-            )
-            settings = Settings(
-                device=device,
-                sandbox=sandbox,
-                limits=limits or Limits(),
-                rules=rules,
-                advice=advice or False,
-                reuse="all" if reuse is None else reuse,
-                ray=None if ray is None else checked_address(ray),
+                baseline=scoring.baseline,
+                tf32=scoring.tf32,
             )
         except ValidationError as error:
             raise InputError.from_validation(error) from None
-        if server is not None:
-            chosen = {
-                "device": device,
-                "sandbox": sandbox,
-                "baseline": baseline,
-                "tf32": tf32,
-                "reuse": reuse,
-                "advice": advice,
-            }
-            named = {name: value for name, value in chosen.items() if value is not None}
-            named |= flat_limits(settings.limits.model_dump(exclude_unset=True))
-            settings = settings.model_copy(update={"server": Server(url=checked_url(server), named=named)})
-        self.__setstate__(settings)
+        named = flat(scoring.model_dump(exclude_unset=True))
+        self.__setstate__(
+            Settings(
+                scoring=scoring,
+                rules=rules,
+                server=None if server is None else NamedServer(url=checked_url(server), named=named),
+                ray=None if ray is None else checked_address(ray),
+            )
+        )
 
     def reset(self, task: TaskName) -> Episode:
         """Start an episode on a built-in task's id, a task file, or a `Task`."""
         loaded, running, settings = load_task(task), self._start(), self._settings
-        return Episode(loaded, target_of(self), settings.rules, settings.limits, running.scorer, running.threads)
+        return Episode(
+            loaded, target_of(self), settings.rules, settings.scoring.limits, running.executor, running.threads
+        )
 
     def score(self, task: TaskName, kernel_code: str) -> Verdict:
         if not isinstance(kernel_code, str):
             raise InputError(f"kernel_code must be the text of a Python file, and is a {type(kernel_code).__name__}")
-        return self._start().scorer.score(load_task(task), kernel_code)
+        return self._start().executor.run(ScoreJob(task=load_task(task), kernel_code=kernel_code))
 
     def score_many(self, submissions: Iterable[tuple[TaskName, str]]) -> list[Verdict]:
         """Score pairs of task and code, many at once. The verdicts are in the order of the pairs."""
@@ -178,11 +146,11 @@ class KernelEnv:
 
     def validate(self, task: TaskName) -> Verdict:
         """`correct` if the task is fit to be scored, else `task_error` with the reason."""
-        return self._start().scorer.validate(load_task(task))
+        return self._start().executor.run(ValidateJob(task=load_task(task)))
 
     def machine(self) -> Machine:
         """What scores. Starts a worker if none is running."""
-        return self._start().scorer.machine()
+        return self._start().executor.machine()
 
     def close(self) -> None:
         """End the workers, and with them the episodes under way. Later calls start new workers."""
@@ -190,7 +158,7 @@ class KernelEnv:
             running, self._running = self._running, None
         if running and running.pid == os.getpid():
             running.threads.shutdown(wait=False, cancel_futures=True)
-            running.scorer.close()
+            running.executor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -208,32 +176,12 @@ class KernelEnv:
     def _start(self) -> _Running:
         with self._lock:
             if not self._running or self._running.pid != os.getpid():
-                scorer = self._new_scorer()
+                self._settings = agreed_with_the_server(self._settings)
+                executor = open_executor(self._settings)
                 # Twice the capacity, so that a worker's next submission is already waiting there.
-                threads = max(2 * scorer.capacity, CLUSTER_THREADS if self._settings.ray else 0)
-                self._running = _Running(scorer, ThreadPoolExecutor(threads), os.getpid())
+                threads = max(2 * executor.capacity, CLUSTER_THREADS if self._settings.ray else 0)
+                self._running = _Running(executor, ThreadPoolExecutor(threads), os.getpid())
             return self._running
-
-    def _new_scorer(self) -> Scorer:
-        settings = self._settings
-        if server := settings.server:
-            # Imported here, since every worker imports this module too.
-            from agent_env.remote.agreement import agree
-            from agent_env.remote.scorer import RemoteScorer
-
-            # Kept in the settings, so that a pickled copy holds the server to the same terms.
-            agreed = server.agreed or agree(server.url, server.named)
-            self._settings = settings.on_the_terms_of(server, agreed)
-            return RemoteScorer(server.url, agreed)
-        rules = settings.rules
-        method = Method(device=settings.device, baseline=rules.baseline, advice=settings.advice, tf32=rules.tf32)
-        if settings.ray:
-            if not find_spec("ray"):
-                raise SetupError('ray is not installed. Install the extra: pip install ".[ray]" in a clone.')
-            from agent_env.cluster.scorer import RayScorer
-
-            return RayScorer(settings.ray, method, settings.sandbox, settings.limits, settings.reuse)
-        return SandboxScorer(method, settings.sandbox, settings.limits, settings.reuse)
 
 
 def settings_of(env: KernelEnv) -> Settings:
@@ -246,14 +194,14 @@ def settings_of(env: KernelEnv) -> Settings:
 def target_of(env: KernelEnv) -> Device:
     """Of its episodes, which unlike `score` can't choose by what is submitted."""
     settings = settings_of(env)
-    if not settings.device and not settings.ray and not env.machine().gpu:
+    if not settings.scoring.device and not settings.ray and not env.machine().gpu:
         raise InputError(
             'this machine has no GPU: pass --device cpu (in Python, device="cpu") to score C++, '
             "or cuda to only compile CUDA"
         )
-    return settings.device or "cuda"
+    return settings.scoring.device or "cuda"
 
 
 def capacity_of(env: KernelEnv) -> int:
-    """How many submissions at once keep its scorer busy."""
-    return 2 * env._start().scorer.capacity
+    """How many submissions at once keep its executor busy."""
+    return 2 * env._start().executor.capacity

@@ -3,12 +3,13 @@
 import asyncio
 import threading
 from collections.abc import Mapping
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from agent_env.execution.executor import Executor
+from agent_env.jobs import ScoreJob, ValidateJob
 from agent_env.records import Device, EpisodeRules, Limits, Record, Status, Task, Verdict
 from agent_env.reward import episode_reward
-from agent_env.scorer import Scorer
 from agent_env.tools.prompt import describe_machine, prompt_messages
 from agent_env.tools.schemas import BadCall, SubmitKernel, parse_call, tool_schemas
 
@@ -35,7 +36,13 @@ class Episode:
     """Made by `KernelEnv.reset`."""
 
     def __init__(
-        self, task: Task, device: Device, rules: EpisodeRules, limits: Limits, scorer: Scorer, threads: Executor
+        self,
+        task: Task,
+        device: Device,
+        rules: EpisodeRules,
+        limits: Limits,
+        scorer: Executor,
+        threads: ThreadPoolExecutor,
     ) -> None:
         self.task = task
         self.messages = prompt_messages(task, device, rules, limits)
@@ -79,7 +86,7 @@ class Episode:
     def _submit(self, code: str) -> Step:
         if self.done:
             return Step(observation="Error: no submissions are left, so this was not scored. Stop here.", done=True)
-        verdict = self._scorer.score(self.task, code)
+        verdict = self._scorer.run(ScoreJob(task=self.task, kernel_code=code))
         self.submissions += (Submission(kernel_code=code, verdict=verdict),)
         if self._rules.one_shot:
             return Step(observation="Submitted. The episode is over.", done=True, verdict=verdict)
@@ -89,4 +96,6 @@ class Episode:
 
 def validate_task_of(episode: Episode) -> asyncio.Future[Verdict]:
     """Whether its task is fit to be scored. Waits its turn among the submissions."""
-    return asyncio.get_running_loop().run_in_executor(episode._threads, episode._scorer.validate, episode.task)
+    return asyncio.get_running_loop().run_in_executor(
+        episode._threads, episode._scorer.run, ValidateJob(task=episode.task)
+    )

@@ -28,9 +28,9 @@ from typing import Any
 import urllib3
 
 from agent_env import Limits, Task, Verdict
+from agent_env.execution import verdict_cache
 from agent_env.reward import OWN_FAULT, episode_reward
 from agent_env.sandbox.contract.slots import MAX_JUDGES
-from agent_env.sandbox.host import verdict_cache
 from agent_env.sandbox.host.launch import BUILD_CACHE_MB
 from benchmarks.cases import load_cases
 from tests.kernels import CASES, SECRET_NAME, at_first_call, behaviour, drift_task, new_canary

@@ -16,7 +16,7 @@ ARG TORCH=torch==2.13.0
 ARG PIP_INDEX_URL
 RUN python3 -m venv --system-site-packages /opt/agent-env/venv \
     && /opt/agent-env/venv/bin/pip install --no-cache-dir --progress-bar off \
-        "${TORCH}" einops filelock ninja numpy "pydantic>=2.12" pyseccomp setuptools
+        "${TORCH}" cachetools einops filelock ninja numpy "pydantic>=2.12" pyseccomp setuptools
 ENV PATH=/opt/agent-env/venv/bin:${PATH} PYTHONPATH=/opt/agent-env/source
 
 COPY agent_env /opt/agent-env/source/agent_env

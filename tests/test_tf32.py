@@ -4,7 +4,6 @@ import json
 import pickle
 import shutil
 from pathlib import Path
-from unittest.mock import MagicMock
 
 import pytest
 
@@ -12,15 +11,10 @@ from agent_env import InputError, KernelEnv, Limits, export_run, report_run
 from agent_env.env import settings_of
 from agent_env.exports import examples
 from agent_env.runs.folder import RunWriter
-from agent_env.sandbox.contract.messages import Admitted, Findings
-from agent_env.sandbox.contract.tf32 import tf32_fault, uses_tf32
-from agent_env.sandbox.worker.judges import Judges
-from agent_env.sandbox.worker.sittings import Run, Sittings
-from agent_env.sandbox.worker.studies import TaskSetup
+from agent_env.tf32 import tf32_fault, uses_tf32
 from agent_env.tools.prompt import prompt_messages
 from tests.exports.samples import conversation, scored, transcript, write_run
 from tests.kernels import task
-from tests.runs.samples import TASK, timing
 
 SWITCH = "torch.backends.cuda.matmul.allow_tf32"
 
@@ -95,25 +89,6 @@ def test_verdicts_give_the_value_in_force(envs):
     ]
     for refused in (env.validate(vague), env.score(vague, "class ModelNew(:")):
         assert refused.status == "task_error" and "ALLOW_TF32" in refused.feedback
-
-
-def test_a_worker_admits_and_times_a_task_once_for_each_value(monkeypatch):
-    cells = MagicMock(**{"config.limits": Limits(), "spawn.return_value.exit_code": None})
-    channel = cells.spawn.return_value.channel
-    channel.receive.return_value = Admitted()
-    run = MagicMock(
-        return_value=Run(Findings(outcome="correct", timing=timing(1), dossier=b"learnt"), None, None, False)
-    )
-    monkeypatch.setattr(Sittings, "run", run)
-    judges = Judges(cells, MagicMock(gpu=None), Sittings(cells, Path("support.so")))
-    for tf32 in (True, False, True, False):
-        judges.baseline_of(TaskSetup(TASK, "cpu", tf32), "best")
-    assert [(call.args[0].tf32, call.args[0].dossier) for call in channel.send.mock_calls] == [
-        (True, None),
-        (False, None),
-    ]
-    programs = [(call.args[1].tf32, call.args[1].compiled) for call in run.mock_calls]
-    assert programs == [(True, False), (True, True), (False, False), (False, True)]
 
 
 @pytest.mark.parametrize("kind", ["rollout", "rescore"])

@@ -11,7 +11,7 @@ from agent_env.quoting import fence_for
 from agent_env.records import Device, EpisodeRules, Limits, Machine, Task
 from agent_env.sandbox.contract import rules as judging
 from agent_env.sandbox.contract.control import control_code
-from agent_env.sandbox.contract.tf32 import uses_tf32
+from agent_env.tf32 import uses_tf32
 from agent_env.tools.writes.analysis import written_inputs
 
 

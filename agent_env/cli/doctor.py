@@ -71,13 +71,13 @@ def _checks_elsewhere(scoring: common.Scoring) -> Iterator[Check]:
     name = "server" if scoring.server else "cluster"
     with scoring.open_env() as env:
         try:
-            machine, settings = env.machine(), settings_of(env)
+            machine, options = env.machine(), settings_of(env).scoring
         except AgentEnvError as error:
             yield Check(name=name, result="FAIL", detail=str(error))
             return
-        device = settings.device or "cuda"
-        terms = f"device {device}, baseline {settings.rules.baseline}, {settings.limits.run_s:g} s to run"
-        yield Check(name=name, result="ok", detail=terms + ", TF32 on" * settings.rules.tf32)
+        device = options.device or "cuda"
+        terms = f"device {device}, baseline {options.baseline}, {options.limits.run_s:g} s to run"
+        yield Check(name=name, result="ok", detail=terms + ", TF32 on" * options.tf32)
         yield from _sandbox_and_compiler(machine)
         if machine.gpu and device == "cuda":
             yield Check(name="GPU", result="ok", detail=machine.gpu.name)

@@ -104,7 +104,7 @@ def rollout(
     )
     try:
         with scoring.open_env(**asdict(rules)) as env:
-            chosen = choice.tasks(tasks, settings_of(env).device)
+            chosen = choice.tasks(tasks, settings_of(env).scoring.device)
             summary = launch.rollout(
                 env, chosen, endpoint=endpoint, policy=policy, out=out, samples=samples, reward=reward, progress=True
             )

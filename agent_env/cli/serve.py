@@ -70,7 +70,7 @@ def serve(
     token = None if no_token else read_token()
     with scoring.open_env(**asdict(rules)) as env:
         # Before listening, or a server that is told to use itself would wait for its own answer.
-        listed = choice.tasks(tasks, settings_of(env).device)
+        listed = choice.tasks(tasks, settings_of(env).scoring.device)
         families = {base_id(task.id) for task in listed}
         other_sizes = [task for task in list_tasks(tasks, sizes="all") if base_id(task.id) in families]
         with listen(host, port, token) as listener:

@@ -55,7 +55,7 @@ def validate(
     verdicts = []
     with scoring.open_env() as env:
         # A wrong folder or filter is reported before a worker is started.
-        tasks = choice.tasks(folder, device := settings_of(env).device)
+        tasks = choice.tasks(folder, device := settings_of(env).scoring.device)
         if not device and not env.machine().gpu:
             tasks = choice.tasks(folder, "cpu")
         for task in tasks:

@@ -1,1 +1,1 @@
-"""Scoring on a Ray cluster: one actor for each GPU, each around the scorer of its own machine."""
+"""Scoring on a Ray cluster: one actor for each GPU, each around the executor of its own machine."""

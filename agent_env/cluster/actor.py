@@ -6,15 +6,23 @@ from typing import Any
 
 import ray
 
+from agent_env.cluster.profile_store import ClusterStore
 from agent_env.errors import SetupError
-from agent_env.records import Machine, Task, Verdict
+from agent_env.execution.executor import Executor
+from agent_env.execution.pool import Attempt
+from agent_env.execution.turns import Turns
+from agent_env.jobs import Result
+from agent_env.records import Machine, ScoringOptions
 from agent_env.sandbox.host.image import image_name
-from agent_env.sandbox.host.turns import Turns
-from agent_env.scorer import Scorer
+from agent_env.sandbox.host.pool import local_executor
 from agent_env.version import VERSION
 
-MakeScorer = Callable[[int], Scorer]
+MakeExecutor = Callable[[int], Executor]
 """From the number of jobs."""
+
+
+def node_executor(options: ScoringOptions, jobs: int) -> Executor:
+    return local_executor(options, jobs, ClusterStore(options.reuse))
 
 
 def code_version() -> str:
@@ -22,11 +30,11 @@ def code_version() -> str:
 
 
 class ScoringActor:
-    def __init__(self, make_scorer: MakeScorer, jobs: int) -> None:
-        # Ray sets this too, but trainers often tell it not to, and the scorer would then take their GPUs.
+    def __init__(self, make_executor: MakeExecutor, jobs: int) -> None:
+        # Ray sets this too, but trainers often tell it not to, and the executor would then take their GPUs.
         self._gpus = [str(each) for each in ray.get_gpu_ids()]
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(self._gpus)
-        self._scorer, self._turns = make_scorer(jobs), Turns()
+        self._executor, self._turns = make_executor(jobs), Turns()
 
     # These two have threads of their own, so that other callers' submissions can't keep them waiting.
     @ray.method(concurrency_group="pings")
@@ -37,17 +45,17 @@ class ScoringActor:
     def machine(self, callers_version: str) -> Machine:
         if code_version() != callers_version:
             raise SetupError("it has another version of agent-env")
-        machine = self._scorer.machine()
+        machine = self._executor.machine()
         if self._gpus and not machine.gpu:
             raise SetupError("Ray gave it a GPU that torch can't use. Run `agent-env doctor` there.")
         return machine
 
-    def score(self, task: Task, code: str | None, alone: bool) -> Iterator[Verdict | None]:
-        """None first, once it is under way: a submission that was only waiting can't be what ended the actor."""
-        with self._turns.alone() if alone else self._turns.together():
+    def run(self, attempt: Attempt[Result]) -> Iterator[Result | None]:
+        """None first, once it is under way: a job that was only waiting can't be what ended the actor."""
+        with self._turns.take(attempt.alone):
             yield None
-            verdict = self._scorer.validate(task) if code is None else self._scorer.score(task, code)
-        yield verdict
+            result = self._executor.run(attempt.job)
+        yield result
 
 
 RemoteActor: Any = ray.remote(concurrency_groups={"pings": 1, "descriptions": 1})(ScoringActor)  # type: ignore[call-overload]

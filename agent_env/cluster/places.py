@@ -1,9 +1,10 @@
-"""Where a cluster has room for actors. Pure."""
+"""Where a cluster has room for actors, and which of them are alike. Pure."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agent_env.records import Machine
 from agent_env.sandbox.host.launch import jobs_for
 
 MARK = "kernel_scorer"
@@ -48,3 +49,11 @@ def has_mark(nodes: Sequence[Mapping[str, Any]]) -> bool:
 def why_none(on_gpu: bool, marked: bool) -> str:
     nodes = f"no living node with the resource {MARK}" if marked else "no living node"
     return f'{nodes} has a GPU (the target "cpu" needs none)' if on_gpu else f"there is {nodes}"
+
+
+def kind_of(machine: Machine) -> str:
+    """Machines of one kind build the same code, and give times that can be compared."""
+    parts = [f"torch {machine.torch}", machine.compiler]
+    if machine.gpu:
+        parts += [f"CUDA {machine.cuda}", *[f"Triton {machine.triton}"] * bool(machine.triton)]
+    return f"{machine.gpu.name if machine.gpu else machine.cpu} ({', '.join([*parts, *machine.plugins])})"

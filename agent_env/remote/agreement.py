@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from agent_env.errors import InputError, SetupError
-from agent_env.remote.link import Link, Unanswered
-from agent_env.remote.wire import ServerInfo, what_shapes_a_verdict
+from agent_env.remote.client import HttpClient, Unanswered
+from agent_env.remote.wire import ServerInfo, flat, what_shapes_a_verdict
 from agent_env.version import VERSION
 
 log = logging.getLogger("agent_env")
@@ -18,13 +18,13 @@ log = logging.getLogger("agent_env")
 
 def agree(url: str, named: Mapping[str, Any]) -> ServerInfo:
     """`named` holds the terms that the caller chose. There is one try, so that a wrong URL shows at once."""
-    with closing(Link(url)) as link:
+    with closing(HttpClient(url)) as client:
         try:
-            info = fetch_info(link)
+            info = fetch_info(client)
         except Unanswered as failure:
             hint = ". Is that the URL of `agent-env serve`?" * (failure.status in (None, HTTPStatus.NOT_FOUND))
             raise (SetupError if failure.may_pass else InputError)(f"the server at {url} {failure}{hint}") from None
-    theirs = info.terms.flat()
+    theirs = flat(info.terms.model_dump())
     if clashes := [f"{name}={theirs[name]}, not {value}" for name, value in named.items() if theirs[name] != value]:
         raise InputError(
             f"the server at {url} scores with {', and '.join(clashes)}. Leave that out, or give it to the server."
@@ -34,9 +34,9 @@ def agree(url: str, named: Mapping[str, Any]) -> ServerInfo:
     return info
 
 
-def fetch_info(link: Link) -> ServerInfo:
+def fetch_info(client: HttpClient) -> ServerInfo:
     try:
-        return ServerInfo.model_validate_json(link.get("/v1/info"))
+        return ServerInfo.model_validate_json(client.get("/v1/info"))
     except ValidationError:
         raise Unanswered(f"is not one that version {VERSION} of agent-env can use", HTTPStatus.OK) from None
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from agent_env.records import Baseline, Device, Limits, Machine, Record, Reuse, Sandbox, Task
+from agent_env.records import Limits, Machine, Record, ScoringOptions, Task
 
 # Far below the idle timeout of any proxy, so that a slow submission is never taken for a broken server.
 HOLD_S = 5.0
@@ -13,24 +13,9 @@ JSON_BYTES_PER_BYTE = 6
 ENVELOPE_BYTES = 1024
 
 
-class Terms(Record):
-    """How a server scores. They are the same for all of its clients."""
-
-    device: Device
-    sandbox: Sandbox
-    limits: Limits
-    baseline: Baseline
-    tf32: bool = Field(default=False, description="for the tasks that don't choose")
-    advice: bool
-    reuse: Reuse
-
-    def flat(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"limits"}) | flat_limits(self.limits.model_dump())
-
-
 class ServerInfo(Record):
     version: str
-    terms: Terms
+    terms: ScoringOptions = Field(description="how it scores, for all clients. The device and the sandbox are named.")
     machine: Machine
     capacity: int = Field(gt=0, description="how many submissions at once keep it busy")
     max_request_bytes: int
@@ -57,17 +42,20 @@ class Problem(Record):
     detail: str
 
 
-def flat_limits(limits: dict[str, Any]) -> dict[str, Any]:
-    return {f"limits.{name}": value for name, value in limits.items()}
+def flat(options: dict[str, Any]) -> dict[str, Any]:
+    """Dumped `ScoringOptions`, with a name for each limit."""
+    limits = {f"limits.{name}": value for name, value in options.get("limits", {}).items()}
+    return {name: value for name, value in options.items() if name != "limits"} | limits
 
 
-def what_shapes_a_verdict(version: str, terms: Terms, machine: Machine) -> dict[str, Any]:
+def what_shapes_a_verdict(version: str, terms: ScoringOptions, machine: Machine) -> dict[str, Any]:
     """Not the host: another machine of the same kind may take a server's place."""
     gpu = machine.gpu and f"{machine.gpu.name} with {machine.gpu.multiprocessors} SMs"
     device = (
         {"CPU": machine.cpu} if terms.device == "cpu" else {"GPU": gpu, "CUDA": machine.cuda, "Triton": machine.triton}
     )
-    return {**device, **terms.flat(), "torch": machine.torch, "compiler": machine.compiler, "version": version}
+    software = {"torch": machine.torch, "compiler": machine.compiler, "plugins": machine.plugins, "version": version}
+    return {**device, **flat(terms.model_dump()), **software}
 
 
 def room_for_code(limits: Limits) -> int:

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from agent_env.env import KernelEnv, Settings, TaskName, settings_of
+from agent_env.env import KernelEnv, TaskName, settings_of
 from agent_env.errors import InputError
 from agent_env.records import Task
 from agent_env.rollouts.credentials import Credentials
 from agent_env.rollouts.options import Policy
 from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT
 from agent_env.runs.records import StoredEpisode
+from agent_env.settings import Settings
 from agent_env.tasks.catalog import load_task
 from agent_env.tools.prompt import prompt_messages
 from agent_env.tools.schemas import tool_schemas
@@ -39,20 +40,21 @@ class Plan:
         # Defaults are spelt out, so that naming one on resuming is no change.
         settings = settings_of(env)
         turns = policy.max_turns or 2 * settings.rules.submissions + 4
+        scoring = settings.scoring.model_copy(update={"device": settings.scoring.device or "cuda"})
         return cls(
             tuple(by_id.values()),
             samples,
             policy.model_copy(update={"max_turns": turns}),
-            settings.model_copy(update={"device": settings.device or "cuda"}),
+            settings.model_copy(update={"scoring": scoring}),
         )
 
     def prompt_for(self, task: Task) -> list[dict[str, str]]:
         settings, policy = self.settings, self.policy
         return prompt_messages(
             task,
-            settings.device or "cuda",
+            settings.scoring.device or "cuda",
             settings.rules,
-            settings.limits,
+            settings.scoring.limits,
             policy.system_template,
             policy.task_template,
         )

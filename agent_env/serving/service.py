@@ -11,7 +11,7 @@ from fastapi import Depends, HTTPException, Request
 from agent_env.env import KernelEnv, capacity_of, settings_of, target_of
 from agent_env.errors import InputError
 from agent_env.records import Task
-from agent_env.remote.wire import ServerInfo, Terms, room_for_code, what_shapes_a_verdict
+from agent_env.remote.wire import ServerInfo, room_for_code, what_shapes_a_verdict
 from agent_env.serving.metrics import Metrics
 from agent_env.serving.options import Bounds
 from agent_env.serving.problems import quoted
@@ -55,18 +55,10 @@ def digest(value: object) -> str:
 
 def _describe(env: KernelEnv, bounds: Bounds) -> ServerInfo:
     settings = settings_of(env)
-    if (needed_mb := (room_for_code(settings.limits) >> 20) + 1) > bounds.max_request_mb:
+    if (needed_mb := (room_for_code(settings.scoring.limits) >> 20) + 1) > bounds.max_request_mb:
         raise InputError(f"--max-request-mb must be at least {needed_mb}, for the largest submission to fit")
     machine = env.machine()
-    terms = Terms(
-        device=target_of(env),
-        sandbox=machine.sandbox,
-        limits=settings.limits,
-        baseline=settings.rules.baseline,
-        tf32=settings.rules.tf32,
-        advice=settings.advice,
-        reuse=settings.reuse,
-    )
+    terms = settings.scoring.model_copy(update={"device": target_of(env), "sandbox": machine.sandbox})
     return ServerInfo(
         version=VERSION,
         terms=terms,

@@ -42,7 +42,9 @@ def unpack_task(packed: object) -> Task:
 def prompts_for(env: KernelEnv, tasks: Iterable[TaskName] | None, *, test_tasks: bool) -> list[Prompt]:
     """With None, those of the built-in train split."""
     if tasks is None:
-        tasks = [task for task in list_tasks(sizes=usual_sizes(settings_of(env).device)) if task.split == "train"]
+        tasks = [
+            task for task in list_tasks(sizes=usual_sizes(settings_of(env).scoring.device)) if task.split == "train"
+        ]
     if isinstance(tasks, str | os.PathLike | Task):
         raise InputError("tasks must be a list of tasks. For a folder's, pass list_tasks(folder).")
     loaded = [load_task(task) for task in tasks]

@@ -1,16 +1,21 @@
-"""A call of load_inline or load, and its result."""
+"""What a submission asks a backend to compile, and the result."""
 
 import hashlib
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Self
 
 from agent_env.records import Build, KernelResources, Record
 
 # The name that a submission gives its extension is no part of the build: unrelated ones share names.
 MODULE_NAME = "extension"
+LOAD_INLINE = "load_inline"
 MAIN_FILE, CUDA_FILE = "main.cpp", "cuda.cu"
 
 
 class BuildRequest(Record):
+    """A backend uses the fields that it needs. `files`, `cflags` and `with_cuda` suit any language."""
+
+    backend: str = LOAD_INLINE
     cpp: str = ""
     cuda: str = ""
     functions: tuple[str, ...] | None = None
@@ -42,3 +47,17 @@ class BuildResult(Record):
     library: bytes = b""
     errors: tuple[Diagnostic, ...] = ()
     resources: tuple[KernelResources, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        library: bytes = b"",
+        errors: Sequence[Diagnostic] = (),
+        resources: Sequence[KernelResources] = (),
+        path: Literal["fast", "stock"] = "stock",
+        stock_because: str | None = None,
+    ) -> Self:
+        """From the compiled file's bytes, or from the errors. The builder fills in the times."""
+        build = Build(path=path, succeeded=bool(library), cached=False, build_s=0, stock_because=stock_because)
+        outcome: Literal["built", "failed"] = "built" if library else "failed"
+        return cls(outcome=outcome, build=build, library=library, errors=tuple(errors), resources=tuple(resources))

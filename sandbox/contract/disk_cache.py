@@ -1,4 +1,4 @@
-"""A folder of files by key, bounded in size. Processes may share it, and no cell can see it."""
+"""A folder of files by key, bounded in size. Processes may share it, and no sandboxed one can see it."""
 
 import os
 import tempfile

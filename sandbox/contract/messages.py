@@ -1,80 +1,27 @@
 """Every message between the processes of a worker, apart from the two on the clock (see `judge.rounds`)."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from agent_env.records import (
-    MAX_KERNELS,
-    Accuracy,
-    Device,
-    KernelTime,
-    Limits,
-    Machine,
-    Method,
-    Record,
-    Sandbox,
-    Seeds,
-    Task,
-    Timing,
-    Verdict,
-)
+from agent_env.records import MAX_KERNELS, Accuracy, Device, Failure, KernelTime, Record, Seeds, Timing
 from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
 from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY
+from agent_env.sandbox.contract.stages import EvaluationStage
 
-Text = Annotated[str, Field(max_length=8000)]
-MAX_STRUCTURE_CHARS = 1000
-Purpose = Literal["baseline", "control", "submission", "profile"]
-
-# Between the caller's process and the supervisor.
-
-
-class WorkerConfig(Record):
-    sandbox: Sandbox
-    limits: Limits
-    cache: Path
-    cache_mb: int
-    prebuilt_headers: Path | None = None
-    gpu_uuid: str | None
-    gpu_ordinal: int = 0
-    gpus_in_machine: int = 0
-    gpu_minor: int | None = None
-    gpu_driver: str | None = None
-    jobs: int
-    first_uid: int
-
-
-class Hello(Record):
-    """Carries the descriptors of the lock files of the CPU and, if there is one, of the GPU."""
-
-
-class Ready(Record):
-    machine: Machine
+MAX_TEXT_CHARS, MAX_STRUCTURE_CHARS = 8000, 1000
+Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS)]
+REPORTED_STATUSES = ("compile_error", "runtime_error", "rejected")
 
 
 class Refusal(Record):
+    """Why a process can't start."""
+
     reason: str
 
 
-class Notice(Record):
-    text: str
-
-
-class Order(Record):
-    number: int
-    task: Task
-    code: str | None
-    """None asks for the verdict of the task's own reference."""
-    method: Method
-
-
-class Delivery(Record):
-    number: int
-    verdict: Verdict
-
-
-# Between the supervisor and a scout or runner.
+# Between the supervisor and a process that imports a submission.
 
 
 class Program(Record):
@@ -87,23 +34,31 @@ class Program(Record):
     """Whether the model goes through `torch.compile`."""
     tf32: bool = False
     capability: str = DEFAULT_CAPABILITY
-    """For a scout, which has no GPU to ask."""
+    """For discovery, which has no GPU to ask."""
     pickled_init_args: bytes | None = None
-    """For a scout, where no runner will follow it."""
+    """For discovery, where no runner will follow it."""
+
+    @property
+    def is_reference(self) -> bool:
+        return self.class_name == "Model"
 
 
-class Failure(Record):
-    kind: Literal["syntax", "build", "no_class", "exception"]
-    text: Text
-    build_key: str = ""
-
-
-class Scouted(Record):
-    """What a pass over the file found. A runner sends it too, as its last word."""
+class Discovered(Record):
+    """What a pass over the file found. A runner sends it too, when it leaves."""
 
     requests: tuple[BuildRequest, ...] = ()
-    uses_triton: bool = False
+    needs_gpu: bool = False
     failure: Failure | None = None
+    failed_build: Text = ""
+    """The key of the request whose error the file didn't catch."""
+
+    @field_validator("failure")
+    @classmethod
+    def _is_its_own_fault(cls, failure: Failure | None) -> Failure | None:
+        """A submission can write this message. With another status it could claim a reward, or go unmeasured."""
+        if failure and (failure.status not in REPORTED_STATUSES or len(failure.cause) > MAX_TEXT_CHARS):
+            raise ValueError("not a failure that a submission's process may report")
+        return failure
 
 
 # Between the supervisor and a judge.
@@ -122,7 +77,7 @@ class Admit(Record):
     device: Device
     fatal_draws: tuple[str, ...]
     tf32: bool = False
-    dossier: bytes | None = None
+    admission: bytes | None = None
     """What an earlier judge learnt of this task."""
 
 
@@ -136,32 +91,40 @@ class Admitted(Record):
     pass
 
 
-class Unfit(Record):
-    reason: str
+class JudgeFailed(Record):
+    """A judge's last message."""
+
+    failure: Failure
     out_of_memory: bool = False
 
+    @classmethod
+    def because(cls, cause: str, out_of_memory: bool = False) -> Self:
+        return cls(failure=Failure("task_error", cause, "task"), out_of_memory=out_of_memory)
 
-class Examine(Record):
+
+class Evaluate(Record):
     """Carries the descriptor of a socket to the runner."""
 
-    purpose: Purpose
+    stages: tuple[EvaluationStage, ...]
+    is_reference: bool
     runner_pid: int
     run_s: float
 
 
-class Hush(Record):
+class PauseBuilds(Record):
     """Asks for the builds to be paused, or to go on. The supervisor echoes the former once they are."""
 
     on: bool
 
 
 class Timed(Record):
-    """No more rounds are on the clock, so other work may use the device."""
+    """No stage is left that needs the whole device, so other work may use it."""
 
 
-class Findings(Record):
-    outcome: Literal["correct", "incorrect", "runtime_error", "rejected", "timeout", "runner_gone"]
-    cause: str = ""
+class EvaluationResult(Record):
+    failure: Failure | None = None
+    runner_gone: bool = False
+    """Then the runner, or the way in which its process ended, says why."""
     timing: Timing | None = None
     accuracy: Accuracy | None = None
     library_share: float | None = None
@@ -170,7 +133,8 @@ class Findings(Record):
     bytes_moved: int | None = None
     memory_was_scarce: bool = False
     """Whether the GPU had little more free than the reference needs, before the submission was loaded."""
-    dossier: bytes | None = None
+    admission: bytes | None = None
+    """All that the judge has learnt of the task, once it has timed the reference."""
 
 
 # Between a judge and a runner.

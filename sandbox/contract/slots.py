@@ -1,10 +1,10 @@
-"""A slot is the user and scratch folder that a cell runs in. A container has to be given all of them in advance."""
+"""A slot is the user and scratch folder of a sandboxed process. A container must be given all of them in advance."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from agent_env.sandbox.contract.messages import WorkerConfig
+from agent_env.sandbox.contract.caller import WorkerConfig
 
 MAX_JUDGES = 8
 

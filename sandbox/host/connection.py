@@ -1,5 +1,6 @@
 """The caller's end of one worker's life."""
 
+import hashlib
 import itertools
 import logging
 import os
@@ -9,25 +10,34 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from agent_env.errors import SetupError
-from agent_env.records import Machine, Method, Task, Verdict
+from agent_env.execution.pool import WorkerLost
+from agent_env.jobs import Job, Result
+from agent_env.records import Machine, Record
+from agent_env.sandbox.contract.caller import (
+    Hello,
+    JobRequest,
+    JobResponse,
+    Notice,
+    ProfileRequest,
+    ProfileResponse,
+    Ready,
+)
 from agent_env.sandbox.contract.channel import Channel, ChannelError
-from agent_env.sandbox.contract.messages import Delivery, Hello, Notice, Order, Ready, Refusal
+from agent_env.sandbox.contract.messages import Refusal
 from agent_env.sandbox.host.gpus import Gpu
+from agent_env.sandbox.host.image import image_name
 from agent_env.sandbox.host.launch import Launched
+from agent_env.sandbox.host.profile_store import ProfileStore
 
 log = logging.getLogger("agent_env")
 
 
-class WorkerLost(Exception):
-    pass
-
-
 class Connection:
-    def __init__(self, launched: Launched, gpu: Gpu | None) -> None:
-        self._launched, self._channel = launched, Channel(launched.socket)
+    def __init__(self, launched: Launched, gpu: Gpu | None, profiles: ProfileStore) -> None:
+        self._launched, self._channel, self._profiles = launched, Channel(launched.socket), profiles
         self._lock, self._sending = threading.Lock(), threading.Lock()
-        self._numbers = itertools.count()
-        self._waiting: dict[int, Future[Verdict]] = {}
+        self._numbers, self._version = itertools.count(), image_name()
+        self._waiting: dict[int, Future[str]] = {}
         self._machine: Future[Machine] = Future()
         self.loss: str | None = None
         """Why the worker is gone."""
@@ -38,20 +48,24 @@ class Connection:
         """Waits until the worker is ready. Raises `SetupError` if it never gets there."""
         return self._machine.result()
 
-    def ask(self, task: Task, code: str | None, method: Method) -> Verdict:
-        answer: Future[Verdict] = Future()
+    def run(self, job: Job[Result]) -> Result:
+        """Raises `WorkerLost`."""
+        answer: Future[str] = Future()
         with self._lock:
             if self.loss is not None:
                 raise WorkerLost(self.loss)
             self._waiting[number := next(self._numbers)] = answer
-        # If this fails, the listener notices too, and fails the answer.
-        with self._sending, suppress(ChannelError):
-            self._channel.send(Order(number=number, task=task, code=code, method=method))
-        return answer.result()
+        self._send(JobRequest(number=number, kind=job.kind, job=job.model_dump_json()))
+        return job.parse_result(answer.result())
 
     def close(self) -> None:
         self._hang_up()
         self._listener.join()
+
+    def _send(self, message: Record) -> None:
+        """If this fails, the listener notices too, and fails all answers."""
+        with self._sending, suppress(ChannelError):
+            self._channel.send(message)
 
     def _hang_up(self) -> None:
         with suppress(OSError):
@@ -69,8 +83,8 @@ class Connection:
             reason = str(error)
         finally:
             self._hang_up()
-            last_words = self._launched.stop()
-            self._fail_all(reason or f"the worker ended{f': {last_words}' if last_words else ' without a word'}")
+            last_output = self._launched.stop()
+            self._fail_all(reason or f"the worker ended{f': {last_output}' if last_output else ' without a word'}")
 
     def _greet(self, gpu: Gpu | None) -> None:
         locks = [_open_lock(name) for name in ("cpu", gpu and gpu.uuid) if name]
@@ -81,10 +95,12 @@ class Connection:
             os.close(fd)
 
     def _take_message(self) -> str | None:
-        match self._channel.receive(Delivery, Notice, Ready, Refusal):
-            case Delivery(number=number, verdict=verdict):
+        match self._channel.receive(JobResponse, ProfileRequest, Notice, Ready, Refusal):
+            case JobResponse(number=number, result=result):
                 with self._lock:
-                    self._waiting.pop(number).set_result(verdict)
+                    self._waiting.pop(number).set_result(result)
+            case ProfileRequest() as request:
+                self._send(ProfileResponse(number=request.number, entry=self._stored(request)))
             case Notice(text=text):
                 log.warning(text)
             case Ready(machine=machine):
@@ -92,6 +108,11 @@ class Connection:
             case Refusal(reason=reason):
                 return reason
         return None
+
+    def _stored(self, request: ProfileRequest) -> bytes | None:
+        """A profile holds the judge's own objects, so it only serves the same version of the worker."""
+        key = hashlib.sha256(f"{self._version} {request.key}".encode()).hexdigest()
+        return self._profiles.get(key) if request.offer is None else self._profiles.add(key, request.offer)
 
     def _fail_all(self, reason: str) -> None:
         with self._lock:

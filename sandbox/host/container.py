@@ -14,10 +14,10 @@ from docker.models.containers import Container
 from docker.types import DeviceRequest, LogConfig, Mount
 
 from agent_env.errors import SetupError
-from agent_env.sandbox.contract.messages import WorkerConfig
+from agent_env.sandbox.contract.caller import WorkerConfig
 from agent_env.sandbox.contract.slots import slots_of
 from agent_env.sandbox.host.image import connect, require_image
-from agent_env.sandbox.host.launch import Duty, Launched, last_line, worker_config
+from agent_env.sandbox.host.launch import Launched, WorkerSpec, last_line, worker_config
 
 LABEL = "kernel-agent-env.worker"
 SOCKET, CACHE, HEADERS = "/run/caller.sock", Path("/cache"), Path("/opt/agent-env/headers")
@@ -30,9 +30,9 @@ BUILD_MB, OWN_PROCESSES = 2048, 1024
 MAX_SCRATCH_FILES = 65536
 
 
-def launch(duty: Duty) -> Launched:
+def launch(spec: WorkerSpec) -> Launched:
     client = connect()
-    config = worker_config(duty, CACHE).model_copy(update={"prebuilt_headers": HEADERS})
+    config = worker_config(spec, CACHE).model_copy(update={"prebuilt_headers": HEADERS})
     container = None
     try:
         image = require_image(client)
@@ -50,19 +50,19 @@ def launch(duty: Duty) -> Launched:
     except BaseException as error:
         _remove(client, container)
         if isinstance(error, OSError):  # the SDK's errors are those of requests, which are these
-            advice = " A GPU needs the NVIDIA Container Toolkit." * bool(duty.gpu)
+            advice = " A GPU needs the NVIDIA Container Toolkit." * bool(spec.gpu)
             raise SetupError(f"the container didn't start: {getattr(error, 'explanation', error)}.{advice}") from error
         raise
 
     def stop() -> str:
         _remove(client, container)
-        return _last_words(output)
+        return _last_output(output)
 
     return Launched(ours, stop)
 
 
 def options(config: WorkerConfig, socket_path: str) -> dict[str, Any]:
-    limits = config.limits
+    limits = config.options.limits
     # Each folder is open to the group of its slot. A built extension is loaded from there, hence `exec`.
     scratch = f"rw,exec,nosuid,nodev,size={limits.disk_mb}m,nr_inodes={MAX_SCRATCH_FILES},mode=1770"
     tmpfs = {str(slot.scratch): f"{scratch},gid={slot.gid}" for slot in slots_of(config)}
@@ -82,7 +82,7 @@ def options(config: WorkerConfig, socket_path: str) -> dict[str, Any]:
             "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
             "TMPDIR": str(CACHE),
         },
-        # Or the SDK adds the proxies in ~/.docker/config.json, passwords included, to every cell's environment.
+        # Or the SDK adds the proxies in ~/.docker/config.json, passwords included, to every process's environment.
         "use_config_proxy": False,
         "device_requests": gpus,
         "mounts": [Mount(SOCKET, socket_path, type="bind", read_only=True)],
@@ -91,7 +91,7 @@ def options(config: WorkerConfig, socket_path: str) -> dict[str, Any]:
         "network_mode": "none",
         "ipc_mode": "none",
         "user": "0:0",
-        # To give each cell a user of its own, and to kill it afterwards.
+        # To give each process a user of its own, and to kill it afterwards.
         "cap_drop": ["ALL"],
         "cap_add": ["SETUID", "SETGID", "KILL"],
         "security_opt": ["no-new-privileges"],
@@ -112,7 +112,7 @@ def _accept(listener: socket.socket, container: Container, output: Any) -> socke
         with suppress(TimeoutError):
             return listener.accept()[0]
         if not _is_running(container):
-            raise SetupError(f"the container ended as it started: {_last_words(output)}")
+            raise SetupError(f"the container ended as it started: {_last_output(output)}")
     raise SetupError("the container can't reach its socket. The Docker engine must run on this machine.")
 
 
@@ -123,7 +123,7 @@ def _is_running(container: Container) -> bool:
     return False
 
 
-def _last_words(output: Any) -> str:
+def _last_output(output: Any) -> str:
     with suppress(OSError):
         return last_line(b"".join(output))
     return ""

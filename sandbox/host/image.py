@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 REPOSITORY = "kernel-agent-env"
 PACKAGE = Path(__file__).parents[2]
-SHARED_MODULES = ("errors.py", "records.py", "reward.py", "syntax.py")
-WORKER_FOLDERS = ("builder", "contract", "isolation", "judge", "runner", "worker")
+SHARED_MODULES = ("errors.py", "jobs.py", "reward.py", "syntax.py", "tf32.py")
+WORKER_FOLDERS = ("backends", "builder", "contract", "isolation", "judge", "runner", "worker")
 
 
 def connect() -> "DockerClient":
@@ -36,6 +36,7 @@ def context_files() -> dict[str, bytes]:
     """The worker alone. The tasks stay outside."""
     sandbox = PACKAGE / "sandbox"
     paths = [PACKAGE / name for name in SHARED_MODULES] + [sandbox / "__init__.py"]
+    paths += (PACKAGE / "records").glob("*.py")
     paths += [
         path for name in WORKER_FOLDERS for path in (sandbox / name).rglob("*") if path.suffix in (".py", ".h", ".cpp")
     ]

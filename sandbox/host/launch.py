@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_env.records import Limits, Sandbox
-from agent_env.sandbox.contract.messages import WorkerConfig
+from agent_env.records import Sandbox, ScoringOptions
+from agent_env.sandbox.contract.caller import WorkerConfig
 from agent_env.sandbox.host.gpus import Gpu
 
 BUILD_CACHE_MB = 1024
@@ -24,34 +24,33 @@ class Launched:
 
 
 @dataclass(frozen=True)
-class Duty:
+class WorkerSpec:
     """What one worker is started for."""
 
     sandbox: Sandbox
-    limits: Limits
+    options: ScoringOptions
     gpu: Gpu | None
     jobs: int
-    keeps_builds: bool = True
 
 
 def jobs_for(workers: int, cores: int) -> int:
-    """How many submissions each worker takes on at once."""
+    """How many jobs each worker takes on at once."""
     return max(2, min(MAX_JOBS, cores // workers))
 
 
-def worker_config(duty: Duty, cache: Path) -> WorkerConfig:
-    gpu = duty.gpu
+def worker_config(spec: WorkerSpec, cache: Path) -> WorkerConfig:
+    gpu = spec.gpu
     return WorkerConfig(
-        sandbox=duty.sandbox,
-        limits=duty.limits,
+        sandbox=spec.sandbox,
+        options=spec.options,
         cache=cache,
-        cache_mb=BUILD_CACHE_MB if duty.keeps_builds else 0,
+        cache_mb=BUILD_CACHE_MB if spec.options.reuse != "none" else 0,
         gpu_uuid=gpu.uuid if gpu else None,
         gpu_ordinal=gpu.ordinal if gpu else 0,
         gpus_in_machine=gpu.count_in_machine if gpu else 0,
         gpu_minor=gpu.minor if gpu else None,
         gpu_driver=gpu.driver if gpu else None,
-        jobs=duty.jobs,
+        jobs=spec.jobs,
         first_uid=secrets.choice(FREE_UIDS),
     )
 

@@ -13,9 +13,9 @@ import platformdirs
 from agent_env.errors import SetupError
 from agent_env.sandbox.builder.toolchain import find_compiler
 from agent_env.sandbox.host.gpus import Gpu
-from agent_env.sandbox.host.launch import Duty, Launched, last_line, worker_config
+from agent_env.sandbox.host.launch import Launched, WorkerSpec, last_line, worker_config
 
-# Every cell inherits the worker's environment, so it holds these and nothing else of the caller's.
+# Every sandboxed process inherits the worker's environment, so it holds these and nothing else of the caller's.
 INHERITED = ("HOME", "CUDA_HOME", "CUDA_PATH", "CXX", "CC", "LD_LIBRARY_PATH", "PYTHONUSERBASE")
 STOP_S = 10
 
@@ -30,9 +30,9 @@ def cache_folder() -> Path:
     return folder.resolve()
 
 
-def launch(duty: Duty) -> Launched:
+def launch(spec: WorkerSpec) -> Launched:
     find_compiler()  # says so now, and not after torch is imported
-    config = worker_config(duty, cache_folder())
+    config = worker_config(spec, cache_folder())
     ours, theirs = socket.socketpair()
     output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
     with theirs:
@@ -47,7 +47,7 @@ def launch(duty: Duty) -> Launched:
                 str(theirs.fileno()),
             ],
             pass_fds=[theirs.fileno()],
-            env=_environment(duty.gpu),
+            env=_environment(spec.gpu),
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=output,

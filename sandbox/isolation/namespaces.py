@@ -1,4 +1,4 @@
-"""The walls of the `local` sandbox: namespaces around the worker, and a private root for each cell."""
+"""The `local` sandbox: namespaces around the worker, and a private root for each process."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ MAX_SCRATCH_FILES = 65536
 def enclose_worker(last_uid: int) -> bool:
     """Continue as process 1 of new namespaces, so that when the worker ends the kernel ends all that it started.
 
-    Returns whether cells can have users of their own, which takes a real root.
+    Returns whether processes can have users of their own, which takes a real root.
     """
     own_users = _can_become(last_uid)
     if not own_users:

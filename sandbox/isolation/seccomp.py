@@ -45,7 +45,7 @@ def restrict(trusted: bool, gpu: bool) -> None:
     for name in ("socket", "socketpair"):
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
             refuse(name, Arg(1, MASKED_EQ, SOCKET_TYPE_MASK, kind))
-    # A cell is one process group, frozen and killed as a whole, on the cores that it was given.
+    # A process is one process group, frozen and killed as a whole, on the cores that it was given.
     # These pretend to succeed, since ninja and OpenMP give up when they fail.
     for name in ("setsid", "setpgid", "sched_setaffinity"):
         refuse(name, number=0)

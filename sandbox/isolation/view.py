@@ -1,4 +1,4 @@
-"""The parts of the file system that a cell may see: the system, Python and its packages, and the compilers."""
+"""What a sandboxed process may see of the file system: the system, Python and its packages, and the compilers."""
 
 import importlib.util
 import os

@@ -1,4 +1,4 @@
-"""A judge: one process that holds one task, and examines one runner at a time."""
+"""A judge: one process that holds one task, and evaluates one runner at a time."""
 
 import gc
 import os
@@ -7,10 +7,11 @@ import socket
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 import torch
 
-from agent_env.records import Seeds
+from agent_env.records import Failure, Seeds
 from agent_env.sandbox.contract.arena import Arena
 from agent_env.sandbox.contract.channel import MAX_UNTRUSTED_FRAME_BYTES, Channel, PeerGarbled, PeerGone, PeerLate
 from agent_env.sandbox.contract.messages import (
@@ -18,18 +19,18 @@ from agent_env.sandbox.contract.messages import (
     Admitted,
     Describe,
     Described,
-    Examine,
-    Findings,
-    Hush,
-    Purpose,
+    Evaluate,
+    EvaluationResult,
+    JudgeFailed,
+    PauseBuilds,
     Timed,
     Trying,
-    Unfit,
 )
 from agent_env.sandbox.contract.models import describe_error, seed_everything
+from agent_env.sandbox.contract.stages import NEEDS, EvaluationStage, Need, need_of
 from agent_env.sandbox.contract.trees import TASK_MODULE
 from agent_env.sandbox.judge.admission import admit
-from agent_env.sandbox.judge.dossier import Dossier
+from agent_env.sandbox.judge.admitted import AdmittedTask
 from agent_env.sandbox.judge.errors import Failed, UnfitTask
 from agent_env.sandbox.judge.examination import Examination
 from agent_env.sandbox.judge.planning import loop_bytes, plan_arena
@@ -52,55 +53,55 @@ def serve(supervisor: Channel) -> None:
     """Any failure ends the process, since it may have ended the CUDA context."""
     # A judge uses one stream, and with one queue its CUDA context starts and ends in half the time.
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
-    order = supervisor.receive(Describe, Admit)
+    request = supervisor.receive(Describe, Admit)
     try:
-        if isinstance(order, Describe):
-            supervisor.send(Described(pickled_init_args=init_args_of(load_task(order.source))))
+        if isinstance(request, Describe):
+            supervisor.send(Described(pickled_init_args=init_args_of(load_task(request.source))))
             return
-        judge = Judge(order, supervisor)
+        judge = Judge(request, supervisor)
         supervisor.send(Admitted())
         while True:
-            request = supervisor.receive(Examine)
+            evaluation = supervisor.receive(Evaluate)
             runner = Channel(socket.socket(fileno=supervisor.receive_fds(1)[0]), MAX_UNTRUSTED_FRAME_BYTES)
             with closing(runner):
-                supervisor.send(judge.examine(request, runner))
+                supervisor.send(judge.evaluate(evaluation, runner))
     except UnfitTask as error:
-        supervisor.send(Unfit(reason=str(error)))
+        supervisor.send(JudgeFailed.because(str(error)))
     except torch.OutOfMemoryError:
-        supervisor.send(Unfit(reason="it doesn't fit in the free memory of this GPU", out_of_memory=True))
+        supervisor.send(JudgeFailed.because("it doesn't fit in the free memory of this GPU", out_of_memory=True))
     except (Exception, SystemExit) as error:
-        supervisor.send(Unfit(reason=describe_error(error, TASK_MODULE)))
+        supervisor.send(JudgeFailed.because(describe_error(error, TASK_MODULE)))
 
 
 class Judge:
-    def __init__(self, order: Admit, supervisor: Channel) -> None:
-        self.device, self.supervisor = order.device, supervisor
-        if order.dossier:
-            self.dossier: Dossier = pickle.loads(order.dossier)
-            reference = Reference(order.source, order.device, order.tf32, self.dossier.traits)
+    def __init__(self, request: Admit, supervisor: Channel) -> None:
+        self.device, self.supervisor = request.device, supervisor
+        if request.admission:
+            self.admitted: AdmittedTask = pickle.loads(request.admission)
+            reference = Reference(request.source, request.device, request.tf32, self.admitted.traits)
         else:
-            reference = Reference(order.source, order.device, order.tf32)
-            profile = admit(reference, order.fatal_draws, lambda draw: supervisor.send(Trying(draw=draw)))
-            self.dossier = Dossier(reference.traits, profile, plan_arena(reference, profile))
+            reference = Reference(request.source, request.device, request.tf32)
+            profile = admit(reference, request.fatal_draws, lambda draw: supervisor.send(Trying(draw=draw)))
+            self.admitted = AdmittedTask(reference.traits, profile, plan_arena(reference, profile))
         self.bare_us = deque[float](maxlen=KEPT_BARE_ROUNDS)
-        self.supply = Supply(reference, self.dossier.profile)
-        if order.dossier and self.device == "cuda":
+        self.supply = Supply(reference, self.admitted.profile)
+        if request.admission and self.device == "cuda":
             # Libraries keep a workspace from their first call, which must not land inside the reservation and pin it.
             reference.answer(self.supply.new_draw(self.supply.kind(0)).arguments)
         self._release_memory()
 
-    def examine(self, request: Examine, runner: Channel) -> Findings:
-        dossier = self.dossier
-        seeds = Seeds(weights=dossier.traits.weights_seed, inputs=secret_seed())
+    def evaluate(self, request: Evaluate, runner: Channel) -> EvaluationResult:
+        admitted = self.admitted
+        seeds = Seeds(weights=admitted.traits.weights_seed, inputs=secret_seed())
         seed_everything(seeds.inputs)
         # A collection in the middle of a round would be charged to the kernel.
         gc.disable()
-        with closing(Arena(self.device, dossier.plan.total_bytes)) as arena:
+        with closing(Arena(self.device, admitted.plan.total_bytes)) as arena:
             self._reserve_memory()
             scarce = self._memory_is_scarce()
-            clock = Clock(runner, request.runner_pid, self.device, dossier.plan, arena, request.run_s)
-            examination = Examination(self.supply, arena, clock, dossier.copying_us, self.bare_us, self._hush)
-            findings = self._conduct(examination, request.purpose)
+            clock = Clock(runner, request.runner_pid, self.device, admitted.plan, arena, request.run_s)
+            examination = Examination(self.supply, arena, clock, admitted.copying_us, self.bare_us, self._pause_builds)
+            result = self._run_stages(examination, request)
             learnt: dict[str, object] = {
                 "seeds": seeds,
                 "accuracy": examination.checks.accuracy,
@@ -108,58 +109,71 @@ class Judge:
             }
             del clock, examination
         gc.enable()
-        self.supply.next_runner(may_have_leaked=request.purpose == "submission" and findings.outcome != "correct")
-        if request.purpose == "baseline":
+        self.supply.next_runner(may_have_leaked=not request.is_reference and bool(result.failure or result.runner_gone))
+        if request.is_reference and "time" in request.stages:
             if self.device == "cuda":
                 working_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-                dossier.working_bytes = max(dossier.working_bytes, working_bytes)
-            learnt["dossier"] = pickle.dumps(dossier)
+                admitted.working_bytes = max(admitted.working_bytes, working_bytes)
+            learnt["admission"] = pickle.dumps(admitted)
         self._release_memory()
-        return findings.model_copy(update=learnt)
+        return result.model_copy(update=learnt)
 
-    def _conduct(self, examination: Examination, purpose: Purpose) -> Findings:
+    def _run_stages(self, examination: Examination, request: Evaluate) -> EvaluationResult:
+        measured: dict[str, Any] = {}
         try:
             examination.connect()
-            examination.measure_own_cost()
-            if purpose == "profile":
-                return Findings(outcome="correct", kernels=examination.profile())
-            examination.first_calls()
-            if purpose == "control":
-                return Findings(outcome="correct")
-            timing = examination.measure()
-            self.supervisor.send(Timed())
-            library_us = examination.library_us() if purpose == "submission" else None
-            share = None if library_us is None else min(1.0, library_us / timing.call_us)
-            bytes_moved = self.dossier.profile.bytes_moved
-            return Findings(outcome="correct", timing=timing, library_share=share, bytes_moved=bytes_moved)
+            if "time" in request.stages:
+                examination.measure_own_cost()
+            for number, stage in enumerate(request.stages, 1):
+                measured |= self._run_stage(examination, stage, measured)
+                if NEEDS[stage] is Need.WHOLE and need_of(request.stages[number:]) < Need.WHOLE:
+                    self.supervisor.send(Timed())
+            return EvaluationResult(**measured)
         except Failed as failure:
-            return Findings(outcome=failure.outcome, cause=failure.cause)
+            return EvaluationResult(failure=Failure(failure.outcome, failure.cause, "run"))
         except PeerGone:
-            return Findings(outcome="runner_gone")
+            return EvaluationResult(runner_gone=True)
         except PeerLate:
-            return Findings(outcome="timeout")
+            return EvaluationResult(
+                failure=Failure("timeout", f"Running it took more than {request.run_s:g} s.", "run")
+            )
         except PeerGarbled:
-            return Findings(outcome="rejected", cause=LIED)
+            return EvaluationResult(failure=Failure("rejected", LIED, "run"))
+
+    def _run_stage(self, examination: Examination, stage: EvaluationStage, measured: dict[str, Any]) -> dict[str, Any]:
+        """The fields of the result that it measures."""
+        match stage:
+            case "check":
+                examination.first_calls()
+                return {}
+            case "time":
+                return {"timing": examination.measure(), "bytes_moved": self.admitted.profile.bytes_moved}
+            case "attribute":
+                library_us = examination.library_us()
+                share = None if library_us is None else min(1.0, library_us / measured["timing"].call_us)
+                return {"library_share": share}
+            case "profile":
+                return {"kernels": examination.profile()}
 
     @contextmanager
-    def _hush(self) -> Iterator[None]:
-        self.supervisor.send(Hush(on=True))
-        self.supervisor.receive(Hush)
+    def _pause_builds(self) -> Iterator[None]:
+        self.supervisor.send(PauseBuilds(on=True))
+        self.supervisor.receive(PauseBuilds)
         try:
             yield
         finally:
-            self.supervisor.send(Hush(on=False))
+            self.supervisor.send(PauseBuilds(on=False))
 
     def _reserve_memory(self) -> None:
         """Torch keeps what is freed, so a runner that then takes all free memory can't starve the judge."""
         if self.device == "cuda":
-            if working_bytes := self.dossier.working_bytes:
-                wanted = working_bytes + loop_bytes(self.dossier.plan, self.device) + COMPARISON_BYTES
+            if working_bytes := self.admitted.working_bytes:
+                wanted = working_bytes + loop_bytes(self.admitted.plan, self.device) + COMPARISON_BYTES
                 torch.empty(wanted, dtype=torch.uint8, device="cuda")
             torch.cuda.reset_peak_memory_stats()
 
     def _memory_is_scarce(self) -> bool:
-        needed = self.dossier.profile.workspace_bytes + self.dossier.plan.total_bytes
+        needed = self.admitted.profile.workspace_bytes + self.admitted.plan.total_bytes
         return self.device == "cuda" and torch.cuda.mem_get_info()[0] < AMPLE_MEMORY_FACTOR * needed
 
     def _release_memory(self) -> None:

@@ -40,16 +40,16 @@ class Replay(OperatorMode):
         """The numbers that a call put into tensors."""
         self.read_a_number = False
 
-    def own_kernels_contribute(self, model: Callable[..., Any], arguments: Sequence[Any], order: Load) -> bool:
+    def own_kernels_contribute(self, model: Callable[..., Any], arguments: Sequence[Any], request: Load) -> bool:
         earlier_constants = self.constants
         self.library_us, self.diverged, self.constants, self.read_a_number = 0.0, False, set(), False
         self._forget_freed()
         inputs = tensors_in(arguments)
         for tensor in inputs:
             self.shadows[StorageWeakRef(tensor.untyped_storage())] = tensor.untyped_storage().clone()
-        leaves = [inputs[position] for position in order.written]
+        leaves = [inputs[position] for position in request.written]
         with self:
-            flatten_results(model(*arguments), arguments, order.replaced, leaves)
+            flatten_results(model(*arguments), arguments, request.replaced, leaves)
         synchronize(self.device)
         contribute = self.diverged or not all(_close(leaf, self._shadow(leaf, plain_copies=True)) for leaf in leaves)
         self.calls += 1

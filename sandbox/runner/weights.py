@@ -26,30 +26,30 @@ MAX_PACKED = MAX_REPORTED = 64
 
 
 def build_with_weights(
-    factory: Callable[..., Any], order: Load, memory: torch.Tensor, device: Device
+    factory: Callable[..., Any], request: Load, memory: torch.Tensor, device: Device
 ) -> tuple[Any, tuple[str, ...]]:
     """The model, and the names of the reference's weights that have no counterpart in it."""
 
     def build() -> tuple[Any, list[torch.Tensor]]:
-        return construct(factory, pickle.loads(order.pickled_init_args), order.weights_seed, device)
+        return construct(factory, pickle.loads(request.pickled_init_args), request.weights_seed, device)
 
-    values = {name: tensor_at(memory, weight.place) for name, weight in order.weights.items()}
-    missing = dict(order.weights)
-    if order.matching == "after construction":
+    values = {name: tensor_at(memory, weight.place) for name, weight in request.weights.items()}
+    missing = dict(request.weights)
+    if request.matching == "after construction":
         model, made = build()
     else:
-        chosen = _choose_fills(build, missing, only_parameters=order.matching == "as parameters are made")
+        chosen = _choose_fills(build, missing, only_parameters=request.matching == "as parameters are made")
         with _Overwriting({operation: values[name] for operation, name in chosen.items()}):
             model, made = build()
     own = weights_in_order(model, made)
     free = {name: each for name, each in own.items() if not _copy_by_name(name, each, missing, values)}
     spare = [*free.values(), *_attributes_of(model)]
-    if order.matching == "as parameters are made":
+    if request.matching == "as parameters are made":
         # A buffer of zeros may be scratch space, so one way leaves those alone.
         spare = [each for each in spare if isinstance(each, torch.nn.Parameter)]
 
     def has_counterpart(name: str, weight: Weight) -> bool:
-        if order.lazy and _copy_by_shape(name, values[name], free):
+        if request.lazy and _copy_by_shape(name, values[name], free):
             return True
         if weight.constant is not None:
             return _copy_by_constant(weight, values[name], spare)

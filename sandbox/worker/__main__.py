@@ -11,8 +11,9 @@ import sys
 from pathlib import Path
 
 from agent_env.sandbox.builder.toolchain import inspect_toolchain
+from agent_env.sandbox.contract.caller import WorkerConfig
 from agent_env.sandbox.contract.channel import Channel
-from agent_env.sandbox.contract.messages import Refusal, WorkerConfig
+from agent_env.sandbox.contract.messages import Refusal
 from agent_env.sandbox.contract.slots import slots_of
 from agent_env.sandbox.isolation.refusal import cannot_confine
 
@@ -36,7 +37,7 @@ def serve(config: WorkerConfig, address: str) -> None:
     os.umask(0o022)
     try:
         from agent_env.sandbox.isolation import linux, namespaces
-        from agent_env.sandbox.worker import cores, server, zygote
+        from agent_env.sandbox.worker import cores, supervisor, zygote
 
         own_users = config.sandbox == "docker"
         if config.sandbox == "local":
@@ -47,7 +48,7 @@ def serve(config: WorkerConfig, address: str) -> None:
     shares = cores.share_out(cores.physical_cores(), config.gpu_ordinal, config.gpus_in_machine)
     os.sched_setaffinity(0, shares.building)
     ours, theirs = socket.socketpair()
-    # Forked before the first order is read, so that none is in the memory that cells inherit.
+    # Forked before the first request is read, so that none is in the memory that sandboxed processes inherit.
     if not os.fork():
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         caller.close()
@@ -55,7 +56,7 @@ def serve(config: WorkerConfig, address: str) -> None:
         zygote.serve(Channel(theirs))
         os._exit(0)
     theirs.close()
-    server.Server(config, caller, shares).serve(Channel(ours), own_users)
+    supervisor.Supervisor(config, caller, shares).serve(Channel(ours), own_users)
 
 
 def precompile(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Gets a request built: from the cache, or by a builder in a cell of its own."""
+"""Gets a request built: from the cache, or by a builder in a sandboxed process."""
 
 import hashlib
 import secrets
@@ -9,30 +9,31 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from agent_env.records import Machine
+from agent_env.records import Failure, Machine
 from agent_env.sandbox.builder import flags
 from agent_env.sandbox.builder.job import BuildJob
 from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
 from agent_env.sandbox.contract.disk_cache import DiskCache
 from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY
-from agent_env.sandbox.worker.cells import Cells, WorkerBroken
+from agent_env.sandbox.worker.exits import failure_of_exit
 from agent_env.sandbox.worker.headers import Headers
-from agent_env.sandbox.worker.outcomes import Decided, death_of
+from agent_env.sandbox.worker.processes import Processes, WorkerBroken
 
 CACHE_FORMAT = 1
 CONTROL_BUILD_S = 600
 
 
 class Builds:
-    def __init__(self, cells: Cells, headers: Headers, machine: Machine) -> None:
-        self.cells, self.headers, self.toolchain = cells, headers, headers.toolchain
+    def __init__(self, processes: Processes, headers: Headers, machine: Machine) -> None:
+        self.processes, self.headers, self.toolchain = processes, headers, headers.toolchain
         self.capability = machine.gpu.compute_capability if machine.gpu else DEFAULT_CAPABILITY
-        self.cache = DiskCache(cells.config.cache / f"builds-{CACHE_FORMAT}", cells.config.cache_mb)
+        self.cache = DiskCache(processes.config.cache / f"builds-{CACHE_FORMAT}", processes.config.cache_mb)
         # The processor counts because of -march=native, and the builder's own text because it shapes the result.
         builder = b"".join(path.read_bytes() for path in sorted(Path(flags.__file__).parent.glob("*.py")))
         # So does the sandbox: a build that was made without one may hold what it read of the user's files.
         self._context = f"{self.toolchain.key} {self.capability} {machine.cpu} {machine.sandbox} ".encode() + builder
+        self._context += repr(machine.plugins).encode()
         self._stock_because: str | None = None
 
     def leave_the_fast_path(self, reason: str) -> None:
@@ -45,7 +46,7 @@ class Builds:
             return result
         try:
             result = self._build_twice_if_in_doubt(request)
-        except Decided:
+        except Failure:
             self._check_compilers(request)
             raise
         # An error at a line of the submission is its own. Any other may be a passing fault of this machine.
@@ -68,12 +69,12 @@ class Builds:
 
     def _build_twice_if_in_doubt(self, request: BuildRequest) -> BuildResult:
         """A failure at no line of the source may be a builder or a compiler that was killed from outside."""
-        limit_s = self.cells.config.limits.build_s
+        limit_s = self.processes.config.options.limits.build_s
         try:
             result = self._build(request, limit_s)
             if result.outcome != "failed" or result.errors[0].file:
                 return result
-        except Decided as failure:
+        except Failure as failure:
             if failure.status != "compile_error":
                 raise
         return self._build(request, limit_s)
@@ -88,18 +89,18 @@ class Builds:
             cuda_prelude=self._prelude(flags.host_half_flags, request.cuda_cflags if request.cuda else ()),
             stock_because=self._stock_because,
         )
-        with self.cells.spawn("builder") as cell:
-            cell.channel.deadline = time.monotonic() + limit_s
+        with self.processes.spawn("builder") as process:
+            process.channel.deadline = time.monotonic() + limit_s
             try:
-                cell.channel.send(job)
-                result = cell.channel.receive(BuildResult)
+                process.channel.send(job)
+                result = process.channel.receive(BuildResult)
             except PeerLate:
-                raise Decided("timeout", "build", f"The build took more than {limit_s:g} s.") from None
+                raise Failure("timeout", f"The build took more than {limit_s:g} s.", "build") from None
             except ChannelError:
-                death = death_of(cell, "build")
-                raise Decided("rejected" if cell.breach else "compile_error", "build", death.cause) from None
+                ending = failure_of_exit(process, "build")
+                raise Failure("rejected" if process.exceeded else "compile_error", ending.cause, "build") from None
         if result.outcome != "built" and not result.errors:
-            raise Decided("compile_error", "build", "The build gave an empty library.")
+            raise Failure("compile_error", "The build gave an empty library.", "build")
         return result
 
     def _prelude(self, read: Callable[[Sequence[str]], list[str]], given: Sequence[str]) -> Path:
@@ -113,7 +114,7 @@ class Builds:
         control = BuildRequest(cpp=f"// {secrets.token_hex()}", cuda=kernel, functions=(), with_cuda=bool(kernel))
         try:
             errors = [error.message for error in self._build(control, CONTROL_BUILD_S).errors]
-        except Decided as failure:
+        except Failure as failure:
             errors = [failure.cause]
         if errors:
             raise WorkerBroken(f"a known-good source doesn't build: {errors[0]}")

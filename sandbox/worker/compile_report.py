@@ -1,7 +1,7 @@
 """Words a failed build, with line numbers that point into the submission's own file. Pure."""
 
 from agent_env.sandbox.builder.diagnostics import MODULE_FILE
-from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, BuildRequest, Diagnostic
+from agent_env.sandbox.contract.builds import CUDA_FILE, LOAD_INLINE, MAIN_FILE, BuildRequest, Diagnostic
 
 SHOWN_ERRORS, SHOWN_LINE_CHARS = 4, 160
 NEIGHBOURS = 40
@@ -16,15 +16,13 @@ def _describe(error: Diagnostic, request: BuildRequest, code: list[str]) -> str:
     message = error.message[:600]
     if error.file == MODULE_FILE:
         return f"functions=[...]: {message}\n    Each name in `functions` must be declared once in cpp_sources."
-    source = {MAIN_FILE: request.cpp, CUDA_FILE: request.cuda}.get(error.file, "").split("\n")
+    sources = {MAIN_FILE: request.cpp, CUDA_FILE: request.cuda} if request.backend == LOAD_INLINE else request.files
+    source = sources.get(error.file, "").split("\n")
     if not error.file or not 0 < error.line <= len(source):
         return message
     own = own_line(source, error.line - 1, code)
-    where = (
-        f"line {own + 1}"
-        if own is not None
-        else f"line {error.line} of {'cuda' if error.file == CUDA_FILE else 'cpp'}_sources"
-    )
+    name = {MAIN_FILE: "cpp_sources", CUDA_FILE: "cuda_sources"}.get(error.file, error.file)
+    where = f"line {error.line} of {name}" if own is None else f"line {own + 1}"
     return f"{where}: {message}\n    {source[error.line - 1].strip()[:SHOWN_LINE_CHARS]}"
 
 

@@ -23,8 +23,8 @@ class Pausable(Protocol):
 
 
 class Pause:
-    def __init__(self, cells: Callable[[], list[Pausable]]) -> None:
-        self._cells, self._lock = cells, threading.Lock()
+    def __init__(self, processes: Callable[[], list[Pausable]]) -> None:
+        self._processes, self._lock = processes, threading.Lock()
         self._paused: list[Pausable] = []
         self._began = 0.0
         self.over = threading.Event()
@@ -33,7 +33,7 @@ class Pause:
     def begin(self) -> None:
         with self._lock:
             self.over.clear()
-            self._paused, self._began = self._cells(), time.monotonic()
+            self._paused, self._began = self._processes(), time.monotonic()
             self._signal(signal.SIGSTOP, grace_s=MAX_PAUSE_S)
 
     def end(self, if_longer_s: float = 0.0) -> None:
@@ -45,7 +45,7 @@ class Pause:
 
     def _signal(self, number: int, grace_s: float) -> None:
         """The pause counts towards no deadline."""
-        for cell in self._paused:
-            cell.channel.deadline += grace_s
+        for process in self._paused:
+            process.channel.deadline += grace_s
             with suppress(ProcessLookupError):
-                os.killpg(cell.pid, number)
+                os.killpg(process.pid, number)

@@ -6,22 +6,22 @@ from contextlib import suppress
 
 from agent_env.records import Device
 from agent_env.sandbox.contract.channel import ChannelError
-from agent_env.sandbox.worker.cells import START_S, Cell, Cells, WorkerBroken
+from agent_env.sandbox.worker.processes import START_S, Processes, SandboxedProcess, WorkerBroken
 from agent_env.sandbox.worker.zygote import Begin, Warm
 
 
 class Runners:
     """Only for whoever holds the device."""
 
-    def __init__(self, cells: Cells) -> None:
-        self.cells = cells
-        self._next: Cell | None = None
+    def __init__(self, processes: Processes) -> None:
+        self.processes = processes
+        self._next: SandboxedProcess | None = None
         self._warming = False
 
     def prepare(self, device: Device) -> None:
         """Starts to warm one up. No round may be timed until `settle` or `take`."""
         if not self._next:
-            self._next, self._warming = self.cells.spawn("runner", device == "cuda"), True
+            self._next, self._warming = self.processes.spawn("runner", device == "cuda"), True
 
     def settle(self) -> None:
         """One that started while a submission held all of the GPU's memory is of no use."""
@@ -30,9 +30,9 @@ class Runners:
             if not _is_warm(self._next):
                 self._discard()
 
-    def take(self, device: Device, judge: socket.socket) -> Cell:
+    def take(self, device: Device, judge: socket.socket) -> SandboxedProcess:
         self.settle()
-        if not (self._next and self._next.walls.gpu == (device == "cuda") and _begins(self._next, judge)):
+        if not (self._next and self._next.policy.gpu == (device == "cuda") and _begins(self._next, judge)):
             self._discard()
             self.prepare(device)
             assert self._next
@@ -50,17 +50,17 @@ class Runners:
         self._next = None
 
 
-def _is_warm(cell: Cell) -> bool:
-    cell.channel.deadline = time.monotonic() + START_S
+def _is_warm(process: SandboxedProcess) -> bool:
+    process.channel.deadline = time.monotonic() + START_S
     with suppress(ChannelError):
-        return cell.channel.receive(Warm).usable
+        return process.channel.receive(Warm).usable
     return False
 
 
-def _begins(cell: Cell, judge: socket.socket) -> bool:
+def _begins(process: SandboxedProcess, judge: socket.socket) -> bool:
     """It may have died while it waited, which must not be held against the submission."""
-    cell.channel.deadline = time.monotonic() + START_S
+    process.channel.deadline = time.monotonic() + START_S
     with suppress(ChannelError):
-        cell.channel.send(Begin(), [judge.fileno()])
-        return bool(cell.channel.receive(Begin))
+        process.channel.send(Begin(), [judge.fileno()])
+        return bool(process.channel.receive(Begin))
     return False

@@ -1,6 +1,6 @@
-"""The process that every cell is forked from. It has torch imported and CUDA untouched.
+"""The process that every sandboxed process is forked from. It has torch imported and CUDA untouched.
 
-A fork inherits its memory, so no task, submission or seed ever passes through here: a cell gets its work afterwards,
+A fork inherits its memory, so no task, submission or seed ever passes through here: a child gets its work afterwards,
 over a socket of its own.
 """
 
@@ -20,20 +20,22 @@ from agent_env.sandbox.builder.toolchain import Toolchain, inspect_toolchain
 from agent_env.sandbox.contract.channel import Channel, PeerGone
 from agent_env.sandbox.contract.messages import Refusal
 from agent_env.sandbox.isolation import linux
-from agent_env.sandbox.isolation.confine import Walls, confine, fork_cell, move_in
+from agent_env.sandbox.isolation.confine import SandboxPolicy, confine, enter_scratch, fork_process
 
-Role = Literal["probe", "builder", "judge", "scout", "runner"]
+Role = Literal["probe", "builder", "judge", "discovery", "runner"]
 
 
-class Awake(Record):
+class ZygoteReady(Record):
     toolchain: Toolchain
+    backends: tuple[str, ...]
+    plugins: tuple[str, ...]
 
 
 class Spawn(Record):
-    """Carries descriptors: the cell's output, and its socket to the supervisor."""
+    """Carries descriptors: the process's output, and its socket to the supervisor."""
 
     role: Role
-    walls: Walls
+    policy: SandboxPolicy
 
 
 class Spawned(Record):
@@ -41,7 +43,7 @@ class Spawned(Record):
 
 
 class Confined(Record):
-    """A cell's first message, sent before it knows of any submission."""
+    """A process's first message, sent before it knows of any submission."""
 
 
 class Warm(Record):
@@ -60,52 +62,56 @@ class Reap(Record):
 
 class Reaped(Record):
     exit_code: int | None
-    """None while any process of the cell is left."""
+    """None while it or any of its descendants is left."""
 
 
 def serve(supervisor: Channel) -> None:
     try:
-        toolchain = inspect_toolchain()
+        toolchain, roles = inspect_toolchain(), _import_roles()
+        from agent_env.sandbox.backends import registry
+
+        ready = ZygoteReady(
+            toolchain=toolchain, backends=tuple(registry.backends()), plugins=registry.plugin_versions()
+        )
     except SetupError as error:
         supervisor.send(Refusal(reason=str(error)))
         return
-    roles = _import_roles()
     _shut_down_nvml()
-    # A cell's orphans come here, so that their end can be waited for.
+    # A process's orphans come here, so that their end can be waited for.
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     gc.freeze()
-    supervisor.send(Awake(toolchain=toolchain))
+    supervisor.send(ready)
     exit_codes: dict[int, int] = {}
     while True:
         try:
-            order = supervisor.receive(Spawn, Reap)
+            request = supervisor.receive(Spawn, Reap)
         except PeerGone:
             return
-        if isinstance(order, Reap):
-            supervisor.send(Reaped(exit_code=_reap(order.pid, exit_codes)))
+        if isinstance(request, Reap):
+            supervisor.send(Reaped(exit_code=_reap(request.pid, exit_codes)))
             continue
         fds = supervisor.receive_fds(2)
-        if not (pid := fork_cell(order.walls)):
-            _become(roles[order.role], order, *fds)
+        if not (pid := fork_process(request.policy)):
+            _become(roles[request.role], request, *fds)
         for fd in fds:
             os.close(fd)
         supervisor.send(Spawned(pid=pid))
 
 
 def _import_roles() -> dict[Role, Callable[..., None]]:
-    # The package is hidden from cells, so all that they need is imported here.
-    from agent_env.sandbox.builder import main as builder
+    # The package is hidden from sandboxed processes, so all that they need is imported here.
+    from agent_env.sandbox.backends import building
     from agent_env.sandbox.judge import main as judge
+    from agent_env.sandbox.runner import discovery
     from agent_env.sandbox.runner import main as runner
-    from agent_env.sandbox.runner import scout
     from agent_env.sandbox.worker import probe
 
     probe.preload()
     return {
         "probe": probe.serve,
-        "builder": builder.serve,
+        "builder": building.serve,
         "judge": judge.serve,
-        "scout": scout.serve,
+        "discovery": discovery.serve,
         "runner": runner.serve,
     }
 
@@ -118,24 +124,24 @@ def _shut_down_nvml() -> None:
             pass
 
 
-def _become(role: Callable[..., None], order: Spawn, output: int, supervisor_fd: int) -> NoReturn:
+def _become(role: Callable[..., None], request: Spawn, output: int, supervisor_fd: int) -> NoReturn:
     try:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
         for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, supervisor_fd}:
             os.closerange(fd, fd + 1)
-        supervisor, walls = _channel_of(supervisor_fd), order.walls
+        supervisor, policy = _channel_of(supervisor_fd), request.policy
         try:
-            confine(walls)
-            if order.role != "runner":
-                move_in(walls)
+            confine(policy)
+            if request.role != "runner":
+                enter_scratch(policy)
         except OSError as error:
             supervisor.send(Refusal(reason=str(error)))
             os._exit(1)
-        sys.modules["torch"].set_num_threads(min(len(walls.cores), 8))
+        sys.modules["torch"].set_num_threads(min(len(policy.cores), 8))
         supervisor.send(Confined())
-        role(supervisor, *([_wait_for_a_judge(supervisor, walls)] if order.role == "runner" else []))
+        role(supervisor, *([_wait_for_a_judge(supervisor, policy)] if request.role == "runner" else []))
         os._exit(0)
     except BaseException:
         traceback.print_exc()
@@ -143,13 +149,13 @@ def _become(role: Callable[..., None], order: Spawn, output: int, supervisor_fd:
         os._exit(1)
 
 
-def _wait_for_a_judge(supervisor: Channel, walls: Walls) -> Channel:
+def _wait_for_a_judge(supervisor: Channel, policy: SandboxPolicy) -> Channel:
     from agent_env.sandbox.runner.main import warm_up
 
-    supervisor.send(Warm(usable=warm_up(walls.gpu)))
+    supervisor.send(Warm(usable=warm_up(policy.gpu)))
     supervisor.receive(Begin)
     judge = _channel_of(supervisor.receive_fds(1)[0])
-    move_in(walls)
+    enter_scratch(policy)
     supervisor.send(Begin())
     return judge
 

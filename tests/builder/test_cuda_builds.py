@@ -60,7 +60,7 @@ import ctypes, os, tempfile, torch
 from pathlib import Path
 from agent_env.sandbox.builder.toolchain import inspect_toolchain
 from agent_env.sandbox.contract.builds import BuildResult
-from agent_env.sandbox.runner.extensions import _import_library
+from agent_env.sandbox.backends.load_inline import _import_library
 ctypes.CDLL(f"{cache_folder()}/headers/{{inspect_toolchain().key}}/common/support.so", os.RTLD_GLOBAL)
 with tempfile.TemporaryDirectory() as folder:
     library = Path(folder, "built.so")

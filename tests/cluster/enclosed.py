@@ -17,12 +17,14 @@ import pytest
 import ray
 
 from agent_env import InputError, KernelEnv, SetupError
-from agent_env.cluster import fleet
+from agent_env.cluster import pool as ray_pool
 from agent_env.cluster.places import MARK
+from agent_env.execution.pool import Attempt
+from agent_env.jobs import ValidateJob
 from agent_env.sandbox.host.gpus import visible_gpus
-from tests.cluster.acting_scorer import ActingScorer
-from tests.cluster.light_scorer import LightScorer
-from tests.kernels import ROOT, at_first_call, behaviour, drift_task
+from tests.cluster.acting_executor import ActingExecutor
+from tests.cluster.light_executor import light_executor
+from tests.kernels import ROOT, at_first_call, behaviour, drift_task, task
 from tests.rigs import light_image
 from tests.rigs.private_engine import PrivateEngine
 from tests.rigs.processes import dawdler, descendants, named, parents, wait_until
@@ -43,8 +45,8 @@ def nodes():
 
 @pytest.fixture
 def gpu_node(nodes, tmp_path, monkeypatch):
-    """Adds a node whose GPUs are only declared, and whose scorers only act."""
-    monkeypatch.setattr("agent_env.cluster.scorer.SandboxScorer", ActingScorer)
+    """Adds a node whose GPUs are only declared, and whose executors only act."""
+    monkeypatch.setattr("agent_env.cluster.executor.node_executor", ActingExecutor)
     monkeypatch.setenv("AGENT_ENV_CACHE", str(tmp_path))
 
     def add(hardware="H100", gpus=1, **options):
@@ -81,6 +83,18 @@ def workers():
     return found
 
 
+def test_all_nodes_report_the_same_baseline(nodes, monkeypatch):
+    """The caches are off, so only the cluster's head can carry a profile from one node to another."""
+    monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 600)
+    nodes.add()
+    job = ValidateJob(task=task("time.sleep(0.004); return x * 2", extra="import time"))
+    with KernelEnv(ray=nodes.address, device="cpu", sandbox="local", reuse="builds") as env:
+        env.machine()
+        first, second = (actor.run(Attempt(job, "", alone=False)) for actor in env._start().executor.pool.ready())
+    assert first.status == "correct", first.feedback
+    assert first.baseline == second.baseline
+
+
 def submission(number):
     """With the status that it deserves, and what shows that the verdict is its own."""
     mark = f"number {number}."
@@ -98,7 +112,7 @@ def submission(number):
 
 @pytest.mark.parametrize("count", [12, pytest.param(100, marks=pytest.mark.full)])
 def test_a_node_is_killed_among_real_submissions(nodes, caplog, monkeypatch, count):
-    monkeypatch.setattr(fleet, "ROLL_CALL_S", 600)
+    monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 600)
     doomed, cases = nodes.add(), [submission(number) for number in range(count)]
     with (
         KernelEnv(ray=nodes.address, device="cpu", sandbox="local", reuse="builds") as env,
@@ -122,17 +136,17 @@ def test_a_node_is_killed_among_real_submissions(nodes, caplog, monkeypatch, cou
 
 @pytest.mark.full
 def test_beside_a_trainer(nodes, gpu_node, monkeypatch):
-    monkeypatch.setattr(fleet, "ROLL_CALL_S", 1)
+    monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 1)
     node = gpu_node(gpus=3)
     ray.init(nodes.address)
 
     @ray.remote(num_gpus=1)
     class Trainer:
         def play(self, env):
-            import agent_env.cluster.scorer
+            import agent_env.cluster.executor
 
-            agent_env.cluster.scorer.SandboxScorer = ActingScorer
-            agent_env.cluster.fleet.ROLL_CALL_S = 1
+            agent_env.cluster.executor.node_executor = ActingExecutor
+            agent_env.cluster.pool.STARTUP_WAIT_S = 1
             with env:
                 return str(ray.get_gpu_ids()[0]), env.score(TASK, "pass")
 
@@ -153,16 +167,16 @@ def test_beside_a_trainer(nodes, gpu_node, monkeypatch):
 
 @pytest.mark.full
 def test_gpus_that_are_all_held_give_an_error_and_are_used_once_free(nodes, gpu_node, monkeypatch):
-    monkeypatch.setattr(fleet, "FIRST_PATIENCE_S", 2)
+    monkeypatch.setattr(ray_pool, "FIRST_PATIENCE_S", 2)
     node = gpu_node()
     ray.init(nodes.address)
     ray.get((held := ray.util.placement_group([{"GPU": 1}])).ready())
     with KernelEnv(ray=nodes.address) as env:
         with pytest.raises(SetupError, match="Is every GPU held"):
             env.score(TASK, "pass")
-        monkeypatch.setattr(fleet, "FIRST_PATIENCE_S", 120)
+        monkeypatch.setattr(ray_pool, "FIRST_PATIENCE_S", 120)
         ray.util.remove_placement_group(held)
-        wait_until(lambda: not env._start().scorer._fleet._obstacle)
+        wait_until(lambda: not env._start().executor.pool._obstacle)
         assert scene_of(env.score(TASK, "pass")).node_id == node.node_id
 
 
@@ -182,7 +196,7 @@ def test_work_waits_for_a_marked_node_to_join_and_keeps_its_verdicts(nodes, gpu_
         assert scene_of(waiting.result()).node_id == second.node_id
         again = env.score(TASK, "\N{BYTE ORDER MARK}pass  # once more")
         assert (again.cached, again.cause) == (True, earlier.cause)
-        monkeypatch.setattr(fleet, "PATIENCE_S", 1)
+        monkeypatch.setattr(ray_pool, "PATIENCE_S", 1)
         nodes.kill(second)
         with pytest.raises(SetupError, match="can't score"):
             env.score(TASK, f"wait for {tmp_path / 'never'}")
@@ -190,7 +204,7 @@ def test_work_waits_for_a_marked_node_to_join_and_keeps_its_verdicts(nodes, gpu_
 
 @pytest.mark.full
 def test_work_leaves_a_node_that_falls_silent(nodes, gpu_node, monkeypatch):
-    monkeypatch.setattr(fleet, "ROLL_CALL_S", 120)
+    monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 120)
     by_id = {node.node_id: node for node in (gpu_node(), gpu_node())}
     with KernelEnv(ray=nodes.address, reuse="builds") as env:
         home = scene_of(env.score(TASK, "pass"))
@@ -204,7 +218,7 @@ def test_work_leaves_a_node_that_falls_silent(nodes, gpu_node, monkeypatch):
 
 @pytest.mark.full
 def test_a_mixed_cluster_is_refused(nodes, gpu_node, monkeypatch):
-    monkeypatch.setattr(fleet, "ROLL_CALL_S", 120)
+    monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 120)
     gpu_node("A100"), gpu_node("H100")
     with KernelEnv(ray=nodes.address) as env, pytest.raises(SetupError, match=r"mixes A100 .* and H100"):
         env.score(TASK, "pass")
@@ -236,19 +250,19 @@ def test_a_submission_that_ends_its_actor_earns_0_and_harms_no_other(nodes, gpu_
 
 @pytest.mark.full
 def test_broken_nodes_are_named_and_cost_no_verdict(nodes, gpu_node, caplog, monkeypatch):
-    monkeypatch.setattr(fleet, "ROLL_CALL_S", 120)
+    monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 120)
     with pytest.raises(SetupError, match="has a GPU"):
         KernelEnv(ray=nodes.address).machine()
     assert not ray.is_initialized()
-    gpu_node("no compiler")
-    with KernelEnv(ray=nodes.address) as env, pytest.raises(SetupError, match=r"on 127\.0\.0\.1 .*: no C\+\+ compiler"):
+    gpu_node("no comlogr")
+    with KernelEnv(ray=nodes.address) as env, pytest.raises(SetupError, match=r"on 127\.0\.0\.1 .*: no C\+\+ comlogr"):
         env.machine()
     gpu_node("sick H100")
     gpu_node().hardware.unlink()
     sound = gpu_node()
     with KernelEnv(ray=nodes.address) as env:
         assert {scene.node_id for scene in scenes_under_load(env)} == {sound.node_id}
-    assert "no C++ compiler" in caplog.text and "FileNotFoundError" in caplog.text
+    assert "no C++ comlogr" in caplog.text and "FileNotFoundError" in caplog.text
 
 
 @pytest.mark.full
@@ -258,7 +272,7 @@ def test_callers_outlive_the_one_that_created_their_actor(nodes, gpu_node, tmp_p
         first = scene_of(creator.score(TASK, "pass"))
         assert scene_of(other.score(TASK, "n = 1")) == first
         ended, kept = (pool.submit(env.score, TASK, f"wait for {tmp_path / 'go'}") for env in (creator, other))
-        wait_until(lambda: all(env._start().scorer._fleet._calls for env in (creator, other)))
+        wait_until(lambda: all(env._start().executor.pool._calls for env in (creator, other)))
         creator.close()
         with pytest.raises(SetupError, match="closed"):
             ended.result()
@@ -270,10 +284,10 @@ def test_callers_outlive_the_one_that_created_their_actor(nodes, gpu_node, tmp_p
 def test_rescore_prints_one_document_though_a_node_dies(nodes, tmp_path):
     doomed, (slow, name) = nodes.add(), dawdler(6)
     rows = [{"task_id": "drift_cpu", "kernel_code": f"{slow}\nNUMBER = {number}"} for number in range(6)]
-    (pile := tmp_path / "pile.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
     options = "--task", TASK, "--out", tmp_path / "run", "--ray", nodes.address, "--device", "cpu", "--json"
     with ThreadPoolExecutor() as pool:
-        rescoring = pool.submit(run, "rescore", pile, *options)
+        rescoring = pool.submit(run, "rescore", log, *options)
         wait_until(lambda: named(name))
         nodes.kill(doomed)
     done = rescoring.result()
@@ -316,7 +330,7 @@ def test_a_killed_caller_leaves_no_worker(nodes, tmp_path):
 @pytest.mark.skipif(light_image.UNBORROWABLE, reason=light_image.WHY_UNBORROWABLE)
 def test_a_killed_node_leaves_no_container(nodes, monkeypatch):
     light_image.use(monkeypatch.setattr)
-    monkeypatch.setattr("agent_env.cluster.scorer.SandboxScorer", LightScorer)
+    monkeypatch.setattr("agent_env.cluster.executor.node_executor", light_executor)
     with tempfile.TemporaryDirectory() as folder:
         engine = PrivateEngine(Path(folder))
         try:

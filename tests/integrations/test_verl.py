@@ -122,7 +122,7 @@ def test_the_tool_loader_makes_both_tools_on_one_environment(configure):
         del ours["function"]["parameters"]["additionalProperties"]  # verl's schemas have no such key
         assert loaded.tool_schema.model_dump(exclude_unset=True, exclude_none=True) == ours
     assert tools[0]._env is tools[1]._env
-    assert settings_of(tools[0]._env).limits.model_dump(exclude_unset=True) == {"run_s": 7}
+    assert settings_of(tools[0]._env).scoring.limits.model_dump(exclude_unset=True) == {"run_s": 7}
 
 
 def test_the_dataset_class_reads_the_train_split_and_validation_tasks(configure):

@@ -18,7 +18,7 @@ class NamedScorer:
         self.scored, self.validated, self.unfit, self.gpu = [], [], [], None
 
     def installed(self):
-        return patch("agent_env.env.SandboxScorer", lambda *_: self)
+        return patch("agent_env.executors.local_executor", lambda *_: self)
 
     def machine(self):
         machine = Machine(sandbox="none", gpu=None, cpu="a test's", torch="2", compiler="g++", cuda=None)

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agent_env import KernelEnv
+from agent_env.execution.verdict_cache import VerdictCache
 from agent_env.records import Seeds
 from agent_env.sandbox.contract.disk_cache import DiskCache
-from agent_env.sandbox.host.verdict_cache import VerdictCache
 from tests.kernels import behaviour, drift_task, new_canary
 from tests.rigs.processes import wait_until
 from tests.runs.samples import TASK, verdict

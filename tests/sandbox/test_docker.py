@@ -10,11 +10,12 @@ from unittest.mock import Mock
 
 import pytest
 
-from agent_env import KernelEnv, Limits, SetupError
+from agent_env import KernelEnv, SetupError
+from agent_env.records import ScoringOptions
 from agent_env.sandbox.host import image
 from agent_env.sandbox.host.gpus import Gpu
-from agent_env.sandbox.host.launch import Duty, worker_config
-from agent_env.sandbox.host.scorer import choose_sandbox
+from agent_env.sandbox.host.launch import WorkerSpec, worker_config
+from agent_env.sandbox.host.pool import choose_sandbox
 from tests.kernels import ROOT, new_canary
 
 GPU = Gpu("GPU-01234567-89ab-cdef-0123-456789abcdef", 1, 1)
@@ -37,7 +38,7 @@ def test_the_container_has_the_walls_that_the_docs_promise(engine):
 def test_a_container_asks_for_its_own_gpu_and_mounts_only_its_socket():
     container = pytest.importorskip("agent_env.sandbox.host.container")
     shipped = getattr(container.options, "__wrapped__", container.options)
-    options = shipped(worker_config(Duty("docker", Limits(), GPU, 2), Path("/cache")), "/a/socket")
+    options = shipped(worker_config(WorkerSpec("docker", ScoringOptions(), GPU, 2), Path("/cache")), "/a/socket")
     (request,) = options["device_requests"]
     assert (request["DeviceIDs"], request["Count"], request["Capabilities"]) == ([GPU.uuid], 0, [["gpu"]])
     assert [mount["Source"] for mount in options["mounts"]] == ["/a/socket"]
@@ -56,7 +57,9 @@ def test_the_users_proxy_and_its_password_stay_out_of_the_container(monkeypatch,
     from agent_env.sandbox.host import container
 
     monkeypatch.setattr(client.api, "create_container_from_config", create := Mock(side_effect=InterruptedError))
-    options = container.options(worker_config(Duty("docker", Limits(), None, 2), Path("/cache")), "/a/socket")
+    options = container.options(
+        worker_config(WorkerSpec("docker", ScoringOptions(), None, 2), Path("/cache")), "/a/socket"
+    )
     with pytest.raises(InterruptedError):
         client.containers.create("image", **options)
     assert proxy not in str(create.call_args.args[0]["Env"])
@@ -93,7 +96,7 @@ def test_a_gpu_that_the_engine_cannot_give_is_one_clear_error(engine):
 
     before = set(engine.containers.list(all=True))
     with pytest.raises(SetupError, match="NVIDIA Container Toolkit"):
-        container.launch(Duty("docker", Limits(), GPU, 2))
+        container.launch(WorkerSpec("docker", ScoringOptions(), GPU, 2))
     assert set(engine.containers.list(all=True)) == before
 
 
@@ -104,7 +107,7 @@ def test_docker_is_chosen_when_its_image_is_there(engine, caplog):
 
 
 def test_an_image_of_another_version_is_noticed(engine, monkeypatch, caplog):
-    upgraded = image.context_files() | {"agent_env/records.py": b"changed"}
+    upgraded = image.context_files() | {"agent_env/jobs.py": b"changed"}
     monkeypatch.setattr(image, "context_files", lambda: upgraded)
     assert choose_sandbox() == "local"
     assert "another version" in caplog.text
@@ -126,7 +129,9 @@ def test_the_image_holds_all_that_a_worker_imports(tmp_path):
     for name, content in image.context_files().items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(content)
-    script = "from agent_env.sandbox.worker import server, zygote; zygote._import_roles(); print(server.__file__)"
+    script = (
+        "from agent_env.sandbox.worker import supervisor, zygote; zygote._import_roles(); print(supervisor.__file__)"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).startswith(str(tmp_path))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from agent_env import KernelEnv, Limits
-from agent_env.sandbox.host import station
+from agent_env.sandbox.host import pool as local_pool
 from tests.kernels import at_first_call, behaviour, case, drift_task, new_canary, solution, task
 from tests.rigs.processes import dawdler, descendants, named, parents, wait_until
 
@@ -73,7 +73,7 @@ def test_time_in_the_queue_is_not_the_submissions(envs):
 
 
 def worker_of(runner):
-    """Two levels up: past the process that cells are forked from."""
+    """Two levels up: past the zygote."""
     return parents()[parents()[runner]]
 
 
@@ -149,7 +149,7 @@ def test_a_submission_that_kills_its_worker_is_blamed_and_its_neighbour_is_not()
 
 def test_a_machine_that_breaks_gives_no_reward_and_can_heal(monkeypatch):
     code, name = dawdler(2)
-    monkeypatch.setattr(station, "RESTART_PATIENCE_S", 0)
+    monkeypatch.setattr(local_pool, "RESTART_PATIENCE_S", 0)
     with KernelEnv(device="cpu", sandbox="local", reuse="builds") as env, ThreadPoolExecutor() as pool:
         episode = env.reset(drift_task())
         pending = pool.submit(episode.call, "submit_kernel", {"kernel_code": code})

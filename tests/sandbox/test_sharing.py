@@ -3,40 +3,17 @@
 import fcntl
 import os
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from agent_env import KernelEnv
 from agent_env.sandbox.contract.slots import MAX_JUDGES
-from agent_env.sandbox.host.dispatch import Dispatcher
 from agent_env.sandbox.worker.cores import share_out
 from tests.kernels import behaviour, drift_task, new_canary, solution, task
 from tests.rigs.processes import dawdler, named, parents, wait_until
-
-
-def test_a_task_stays_at_home_until_every_gpu_is_needed():
-    dispatcher = Dispatcher("abc", room_in_each=8)
-    with ExitStack() as held:
-        chosen = "".join(held.enter_context(dispatcher.turn("1")) for _ in range(24))
-    assert chosen.startswith("bbbac")
-    assert sorted(chosen) == sorted("abc" * 8)
-
-
-def test_a_full_queue_makes_the_caller_wait():
-    dispatcher, entered = Dispatcher("a", room_in_each=1), threading.Event()
-
-    def enter():
-        with dispatcher.turn("0"):
-            entered.set()
-
-    with dispatcher.turn("0"):
-        threading.Thread(target=enter).start()
-        assert not entered.wait(0.1)
-    assert entered.wait(60)
 
 
 def test_nothing_builds_on_a_core_that_times_or_on_its_hyperthread():
@@ -63,12 +40,12 @@ def test_other_work_is_paused_for_rounds_and_a_slow_kernel_cannot_prolong_that(c
     slow = "class ModelNew(Honest):\n    def forward(self, x): return time.sleep(0.3) or super().forward(x)"
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(cpu.score, drift_task(), importing)
-        (scout,) = wait_until(lambda: named(name))
+        (discovery,) = wait_until(lambda: named(name))
         timed, states = pool.submit(cpu.score, drift_task(), behaviour(slow)), []
-        wait_until(lambda: states.append(state_of(scout)) or timed.done())
-        afterwards = state_of(scout)
-        os.kill(scout, signal.SIGKILL)
-        killed = {scout}
+        wait_until(lambda: states.append(state_of(discovery)) or timed.done())
+        afterwards = state_of(discovery)
+        os.kill(discovery, signal.SIGKILL)
+        killed = {discovery}
         for _ in range(2):
             (runner,) = wait_until(lambda: set(named(name)) - killed)
             os.kill(runner, signal.SIGKILL)

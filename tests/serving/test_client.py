@@ -8,13 +8,17 @@ import pytest
 
 from agent_env import InputError, KernelEnv, Limits, SetupError, cli
 from agent_env.env import settings_of
+from agent_env.execution.backoff import FRESH_STARTS
+from agent_env.execution.executor import Executor
+from agent_env.jobs import ValidateJob
 from agent_env.records import GpuSpecs
-from agent_env.remote.link import FRESH_STARTS, Link
+from agent_env.remote.pool import ServerPool
 from agent_env.remote.wire import ServerInfo
 from agent_env.runs.folder import Run
 from tests.rigs.processes import wait_until
 from tests.rigs.scripted_model import ScriptedModel, by_turn, chat, submit
 from tests.runs.samples import TASK
+from tests.runs.samples import verdict as sample_verdict
 from tests.serving.rig import TOKEN
 
 
@@ -72,7 +76,7 @@ def test_tf32_is_one_of_the_servers_terms(serve, agent_env):
 def test_a_server_that_doesnt_know_of_tf32_has_it_off(server):
     info = server.get("/v1/info").json()
     del info["terms"]["tf32"]
-    assert ServerInfo.model_validate(info).terms.flat()["tf32"] is False
+    assert ServerInfo.model_validate(info).terms.tf32 is False
 
 
 def test_a_run_stores_the_servers_terms_and_never_the_token(serve, agent_env, monkeypatch, tmp_path):
@@ -235,13 +239,13 @@ def test_the_largest_code_fits_beside_any_task_that_is_taken(serve):
         assert {env.score(too_large, code).status for code in ("", worst, worst * 2, "\ud800")} == {"task_error"}
 
 
-def test_dropped_connections_and_retry_after_are_obeyed(threads, monkeypatch):
+def test_dropped_connections_and_retry_after_are_obeyed(server, threads, monkeypatch):
     answers = [
         b"",
         b"HTTP/1.0 200 OK\r\nContent-Length: 9\r\n\r\ncut",
         b"HTTP/1.0 502 Bad Gateway\r\n\r\n<html>",
         b"HTTP/1.0 429 Busy\r\nRetry-After: 40\r\n\r\n",
-        b"HTTP/1.0 200 OK\r\n\r\nwhole",
+        b"HTTP/1.0 200 OK\r\n\r\n" + sample_verdict(cause="whole").model_dump_json().encode(),
     ]
 
     class Flaky(BaseHTTPRequestHandler):
@@ -252,9 +256,10 @@ def test_dropped_connections_and_retry_after_are_obeyed(threads, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Flaky) as flaky:
         flaky.timeout = 60
         threads.submit(lambda: [flaky.handle_request() for _ in range(5)])
-        link, pauses = Link(f"http://127.0.0.1:{flaky.server_port}"), []
-        monkeypatch.setattr(link._closed, "wait", pauses.append)
-        assert link.post("/", b"{}") == b"whole"
+        info = ServerInfo.model_validate(server.get("/v1/info").json())
+        pool, pauses = ServerPool(f"http://127.0.0.1:{flaky.server_port}", info), []
+        monkeypatch.setattr(pool.closed, "wait", pauses.append)
+        assert Executor(pool).run(ValidateJob(task=TASK)).cause == "whole"
     assert max(pauses[:3]) < 1 and 40 <= pauses[3] <= 60
 
 

@@ -19,7 +19,7 @@ from verl.trainer.ppo.v1 import AgentLoopManagerTQ, get_trainer_cls
 from verl.utils.skip import SkipManager
 from verl.workers.rollout.replica import TokenOutput
 
-from agent_env.sandbox.host.scorer import SandboxScorer
+from agent_env.execution.executor import Executor
 from tests.rigs.ray_cluster import run_enclosed
 from tests.trainers.scripts import ScriptedScorer
 from tests.trainers.tiny_model import END
@@ -58,9 +58,9 @@ class ServerBesideAFaultyScorer(ScriptedServer):
 
     def __setstate__(self, state):
         vars(self).update(state)
-        score = SandboxScorer.score
-        SandboxScorer.score = lambda scorer, task, code: (
-            ScriptedScorer().score(task, code) if code == "infra_error" else score(scorer, task, code)
+        run = Executor.run
+        Executor.run = lambda executor, job: (
+            ScriptedScorer().run(job) if getattr(job, "kernel_code", "") == "infra_error" else run(executor, job)
         )
 
 

@@ -1,0 +1,16 @@
+"""All that a judge learns of a task once. It is kept, unopened, in the task's profile, for the task's other judges."""
+
+from dataclasses import dataclass, field
+
+from agent_env.sandbox.contract.messages import ArenaPlan
+from agent_env.sandbox.judge.admission import Profile
+from agent_env.sandbox.judge.reference import Traits
+
+
+@dataclass
+class AdmittedTask:
+    traits: Traits
+    profile: Profile
+    plan: ArenaPlan
+    copying_us: dict[int, float] = field(default_factory=dict)
+    working_bytes: int = 0

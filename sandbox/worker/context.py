@@ -1,0 +1,24 @@
+"""All that the jobs of one worker share."""
+
+from dataclasses import dataclass
+
+from agent_env.records import Machine
+from agent_env.sandbox.worker.builds import Builds
+from agent_env.sandbox.worker.device_lock import DeviceLock
+from agent_env.sandbox.worker.evaluations import Evaluator
+from agent_env.sandbox.worker.judges import Judges
+from agent_env.sandbox.worker.processes import Processes
+from agent_env.sandbox.worker.profiles import Profiles
+
+
+@dataclass(frozen=True)
+class WorkerContext:
+    machine: Machine
+    backends: tuple[str, ...]
+    processes: Processes
+    builds: Builds
+    profiles: Profiles
+    lock: DeviceLock
+    # These two are only for whoever holds the lock.
+    judges: Judges
+    evaluator: Evaluator

@@ -1,0 +1,48 @@
+"""Gives stages what they need of the device, across processes too."""
+
+import fcntl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from agent_env.records import Device
+from agent_env.sandbox.contract.stages import Need
+
+QUIET_WAIT_S = 3.0
+
+
+class DeviceLock:
+    """A worker has one runner at a time, so a stage that needs a share of the device is given all of it."""
+
+    def __init__(self, lock_fds: list[int], before_release: Callable[[], None], notify: Callable[[str], None]) -> None:
+        self._lock, self._lock_fds = threading.Lock(), dict(zip(("cpu", "cuda"), lock_fds, strict=False))
+        self._before_release, self._notify, self._has_told = before_release, notify, False
+
+    @contextmanager
+    def hold(self, device: Device, need: Need) -> Iterator[None]:
+        if need is Need.NONE:
+            yield
+            return
+        with self._lock:
+            self._wait_for_other_processes(device)
+            try:
+                yield
+            finally:
+                self._before_release()
+                fcntl.flock(self._lock_fds[device], fcntl.LOCK_UN)
+
+    def _wait_for_other_processes(self, device: Device) -> None:
+        """Processes that share a device wait for one another all the time, so only the first long wait is told."""
+        with suppress(BlockingIOError):
+            fcntl.flock(self._lock_fds[device], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+
+        def tell() -> None:
+            self._has_told = True
+            self._notify(f"Waiting for the {'GPU' if device == 'cuda' else 'CPU'}, which another agent-env is using.")
+
+        reminder = threading.Timer(QUIET_WAIT_S, tell)
+        if not self._has_told:
+            reminder.start()
+        fcntl.flock(self._lock_fds[device], fcntl.LOCK_EX)
+        reminder.cancel()

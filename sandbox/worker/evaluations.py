@@ -1,0 +1,144 @@
+"""Brings a judge and a runner together, and sees their evaluation to its end."""
+
+import re
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_env.records import Failure
+from agent_env.sandbox.contract.channel import ChannelError
+from agent_env.sandbox.contract.messages import (
+    Discovered,
+    Evaluate,
+    EvaluationResult,
+    JudgeFailed,
+    PauseBuilds,
+    Program,
+    Timed,
+)
+from agent_env.sandbox.contract.stages import EvaluationStage
+from agent_env.sandbox.worker.exits import failure_of_exit, was_killed
+from agent_env.sandbox.worker.processes import Processes, SandboxedProcess, WorkerBroken
+from agent_env.sandbox.worker.profiles import TaskProfile, TaskSetup
+from agent_env.sandbox.worker.runners import Runners
+
+LAST_REPORT_S = 2
+# It only earns a second try, and has no say in whose fault a failure is.
+OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")
+
+
+@dataclass
+class WarmJudge:
+    setup: TaskSetup
+    process: SandboxedProcess
+    profile: TaskProfile
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """What the judge, the runner and the operating system each say of one evaluation."""
+
+    result: EvaluationResult
+    """Empty if the judge was lost."""
+    judge_failed: JudgeFailed | None
+    report: Discovered | None
+    """The runner's last message, if it left of its own accord."""
+    exit: Failure
+    """How the runner's process ended."""
+    was_killed: bool
+    """Whether a signal from outside may have ended it."""
+
+    @property
+    def judge_is_lost(self) -> bool:
+        return self.judge_failed is not None
+
+    @property
+    def is_correct(self) -> bool:
+        return not (self.judge_failed or self.result.failure or self.result.runner_gone)
+
+    @property
+    def failure(self) -> Failure:
+        """For one that is not correct: the account that says most."""
+        if self.judge_failed:
+            return self.judge_failed.failure
+        return (self.report and self.report.failure) or self.result.failure or self.exit
+
+    @property
+    def says_out_of_memory(self) -> bool:
+        return not self.is_correct and bool(OUT_OF_MEMORY.search(self.failure.cause))
+
+
+class Evaluator:
+    """Only for whoever holds the device."""
+
+    def __init__(self, processes: Processes, support_library: Path) -> None:
+        self.processes, self.limits, self.support_library = processes, processes.config.options.limits, support_library
+        self.runners = Runners(processes)
+
+    def run_control(self, judge: WarmJudge) -> None:
+        """Ends the worker unless the task's own reference passes."""
+        if not (run := self.run_reference(judge, ("check",))).is_correct:
+            raise WorkerBroken(f"a known-good control fails: {run.failure}")
+
+    def run_reference(self, judge: WarmJudge, stages: Sequence[EvaluationStage], compiled: bool = False) -> Evaluated:
+        program = Program(
+            code=judge.setup.task.source,
+            class_name="Model",
+            device=judge.setup.device,
+            builds={},
+            support_library=self.support_library,
+            compiled=compiled,
+            tf32=judge.setup.tf32,
+        )
+        return self.run(judge, program, stages, self.limits.task_s)
+
+    def run(self, judge: WarmJudge, program: Program, stages: Sequence[EvaluationStage], run_s: float) -> Evaluated:
+        """An operator or the kernel may kill any process, so that counts against the program only if it recurs."""
+        run = self._run_once(judge, program, stages, run_s)
+        return self._run_once(judge, program, stages, run_s) if run.was_killed else run
+
+    def _run_once(
+        self, judge: WarmJudge, program: Program, stages: Sequence[EvaluationStage], run_s: float
+    ) -> Evaluated:
+        judges_end, runners_end = socket.socketpair()
+        with judges_end, runners_end, self.runners.take(judge.setup.device, runners_end) as runner:
+            runners_end.close()
+            runner.channel.send(program)
+            request = Evaluate(
+                stages=tuple(stages), is_reference=program.is_reference, runner_pid=runner.pid, run_s=run_s
+            )
+            channel = judge.process.channel
+            channel.deadline = time.monotonic() + run_s + self.limits.task_s
+            try:
+                channel.send(request, [judges_end.fileno()])
+                judges_end.close()
+                answer = self._await_answer(judge)
+            except ChannelError:
+                answer = JudgeFailed.because("the judge crashed or hung")
+            finally:
+                self.processes.pause.end()
+            result, report = answer if isinstance(answer, EvaluationResult) else EvaluationResult(), None
+            if result.runner_gone:
+                runner.channel.deadline = time.monotonic() + LAST_REPORT_S
+                with suppress(ChannelError):
+                    report = runner.channel.receive(Discovered)
+            ending = failure_of_exit(runner, "run")
+        if judge_failed := answer if isinstance(answer, JudgeFailed) else None:
+            judge.process.end()
+        return Evaluated(result, judge_failed, report, ending, result.runner_gone and not report and was_killed(runner))
+
+    def _await_answer(self, judge: WarmJudge) -> EvaluationResult | JudgeFailed:
+        while True:
+            message = judge.process.channel.receive(PauseBuilds, Timed, EvaluationResult, JudgeFailed)
+            if not isinstance(message, PauseBuilds):
+                self.runners.prepare(judge.setup.device)
+            elif message.on:
+                self.processes.pause.begin()
+                judge.process.channel.send(message)
+            else:
+                self.processes.pause.end()
+            if isinstance(message, EvaluationResult | JudgeFailed):
+                return message

@@ -1,0 +1,1 @@
+"""The stages of a job. `contract.stages` says what each needs of the device."""

@@ -1,0 +1,148 @@
+"""Every worker measures a task's kernels against the same baseline, and that baseline was timed twice."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+
+from agent_env import KernelEnv, Limits
+from agent_env.execution.executor import Executor
+from agent_env.execution.pool import Attempt
+from agent_env.jobs import ValidateJob
+from agent_env.records import ScoringOptions
+from agent_env.sandbox.contract.messages import EvaluationResult
+from agent_env.sandbox.host.pool import LocalPool
+from agent_env.sandbox.host.profile_store import DiskStore, MemoryStore
+from agent_env.sandbox.worker import judges
+from agent_env.sandbox.worker.baselines import MAX_TIMINGS, confirmed
+from agent_env.sandbox.worker.profiles import Profiles, TaskSetup
+from tests.exports.samples import machine
+from tests.kernels import new_canary, solution, task
+from tests.rigs.processes import descendants, wait_until
+from tests.runs.samples import TASK, timing
+
+WEIGHT = "self.w = nn.Parameter(torch.randn(64))"
+
+
+def new_task():
+    """No store has seen it, and its time is steady on a busy machine too."""
+    return task("time.sleep(0.004); return x * self.w", init=WEIGHT, extra=f"import time  # {new_canary()}")
+
+
+def profile_in(verdict):
+    assert verdict.status == "correct", verdict.feedback
+    return verdict.baseline, verdict.seeds.weights
+
+
+@pytest.mark.parametrize(
+    ("times_us", "expected"),
+    [
+        ([686], None),
+        ([686, 947], None),
+        ([700, 686], 686),
+        ([947, 686, 700], 686),
+        ([947, 950, 686], None),
+        ([947, 950, 686, 960], 947),
+        ([600, 700, 800, 900], None),
+        ([5, 5.8], 5),
+    ],
+)
+def test_a_baseline_is_the_quickest_timing_that_recurs(times_us, expected):
+    found = confirmed([timing(each) for each in times_us])
+    assert (found and found.call_us) == expected
+
+
+class TimedWorker:
+    """A worker's judges, whose reference takes the given times."""
+
+    def __init__(self, store, *times_us, gpu="H100"):
+        self.times_us = list(times_us)
+        self.limits, self.processes, self.runners = Limits(), None, SimpleNamespace(prepare=lambda _: None)
+        ask = lambda key, offer: store.get(key) if offer is None else store.add(key, offer)  # noqa: E731
+        self.judges = judges.Judges(machine(gpu), self, Profiles(machine(gpu), ask))
+        self.before_timing = lambda: None
+
+    def run_reference(self, judge, stages, compiled):
+        self.before_timing()
+        call_us = self.times_us.pop(0)
+        return SimpleNamespace(result=EvaluationResult(timing=timing(call_us), admission=b"%d" % call_us))
+
+    def baseline(self, tf32=False):
+        judge = self.judges.of(TaskSetup(TASK, "cuda", tf32))
+        assert judge.process.admission in (None, judge.profile.admission)
+        return judge.profile.baselines["eager"].call_us
+
+
+@pytest.fixture
+def store(monkeypatch):
+    def start_judge(setup, admission, processes):
+        return SimpleNamespace(admission=admission, exit_code=None, end=lambda: None)
+
+    monkeypatch.setattr(judges, "start_judge", start_judge)
+    return MemoryStore()
+
+
+def test_an_outlier_is_not_stored(store):
+    assert [TimedWorker(store, 947, 686, 690).baseline(), TimedWorker(store).baseline()] == [686, 686]
+
+
+def test_a_baseline_that_never_recurs_stays_in_its_worker(store):
+    erratic = TimedWorker(store, *(100 << number for number in range(MAX_TIMINGS)))
+    assert [erratic.baseline(), erratic.baseline(), TimedWorker(store, 500, 500).baseline()] == [100, 100, 500]
+
+
+def test_a_worker_that_comes_second_takes_the_first_ones_profile(store):
+    first, second = TimedWorker(store, 686, 690), TimedWorker(store, 947, 950)
+    second.before_timing = first.baseline
+    assert second.baseline() == 686
+    assert second.judges.of(TaskSetup(TASK, "cuda", False)).process.admission == b"690"
+
+
+def test_another_gpu_or_precision_has_its_own_profile(store):
+    worker = TimedWorker(store, 686, 686, 300, 300)
+    assert [worker.baseline(tf32) for tf32 in (False, True, False, True)] == [686, 300, 686, 300]
+    assert TimedWorker(store, 1500, 1500, gpu="A100").baseline() == 1500
+
+
+def test_a_damaged_entry_is_made_again(tmp_path):
+    assert [DiskStore(tmp_path).add("key", entry) for entry in (b"first", b"second")] == [b"first", b"first"]
+    (file,) = tmp_path.glob("*/*")
+    file.write_bytes(file.read_bytes()[:-1])
+    assert [DiskStore(tmp_path).get("key"), DiskStore(tmp_path).add("key", b"third")] == [None, b"third"]
+
+
+def test_workers_agree_though_the_disk_takes_nothing(tmp_path):
+    (tmp_path / "file").touch()
+    store = DiskStore(tmp_path / "file")
+    assert [store.add("key", entry) for entry in (b"first", b"second")] == [b"first", b"first"]
+
+
+def test_two_workers_and_a_later_one_report_the_same_baseline(sandbox, device):
+    reference = new_task()
+    codes = [solution(f"return own(x * self.w + 0 * {number})", init=WEIGHT, device=device) for number in range(4)]
+
+    def scored(code, reuse="all"):
+        with KernelEnv(device=device, sandbox=sandbox, reuse=reuse) as env:
+            return profile_in(env.score(reference, code))
+
+    with ThreadPoolExecutor() as threads:
+        first, second = threads.map(scored, codes[:2])
+    assert first == second == scored(codes[2])
+    assert scored(codes[3], reuse="builds") != first
+
+
+def test_a_restarted_worker_keeps_its_baseline_with_no_cache_on_disk(cpu, caplog):
+    cpu.machine()
+    others, job = descendants(os.getpid()), ValidateJob(task=new_task())
+    pool = LocalPool(ScoringOptions(device="cpu", sandbox="local", reuse="builds"), None, MemoryStore())
+    try:
+        first = pool.ready()[0].run(Attempt(job, "", alone=False))
+        for pid in descendants(os.getpid()) - others:
+            os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not descendants(os.getpid()) - others)
+        assert Executor(pool).run(job).baseline == first.baseline
+    finally:
+        pool.close()
+    assert "Restarting a worker" in caplog.text
