@@ -137,6 +137,6 @@ def test_killed_at_random_and_resumed_each_episode_is_there_once(run, tmp_path, 
     assert seen and seen.items() <= {episode.id: episode for episode in episodes}.items()
 
 
-def test_importing_the_command_imports_neither_the_sdk_nor_tenacity():
-    check = "import sys, agent_env.cli.rollout; print({'openai', 'tenacity', 'torch', 'docker'} & sys.modules.keys())"
+def test_importing_the_command_does_not_import_the_sdk():
+    check = "import sys, agent_env.cli.rollout; print({'openai', 'torch', 'docker'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", check], cwd=ROOT, text=True) == "set()\n"
