@@ -1,23 +1,72 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 import agent_env
-from agent_env import Limits, Task, Verdict, list_tasks
+from agent_env import Limits, Task, Verdict, list_tasks, load_export, report_run
 from tests.kernels import ROOT
-from tests.rigs.scripted_model import ScriptedModel, by_turn
+from tests.rigs.scripted_model import ScriptedModel, by_turn, chat, submit
 from tests.rollouts.replies import DONE
 from tests.transcripts.samples import submitting, write_rows
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+MODEL_URL = "http://localhost:8000/v1"
 
 
 def example(page, language="python", number=0):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[number]
+
+
+def run_python(arguments, folder):
+    """Gives what it printed."""
+    variables = os.environ | {"PYTHONPATH": str(ROOT), "AGENT_ENV_SANDBOX": "local"}
+    return subprocess.check_output([sys.executable, *arguments], cwd=folder, env=variables, text=True)
+
+
+def run_commands(script, folder):
+    lines = [shlex.split(line, comments=True) for line in script.replace("\\\n", " ").splitlines()]
+    assert {words[0] for words in lines} == {"agent-env"}
+    return "".join(run_python(["-m", "agent_env", *words[1:]], folder) for words in lines)
+
+
+@pytest.fixture(scope="module")
+def after_the_guide(cpu, tmp_path_factory):
+    """A folder in which the guide was followed, less its section on training, which needs a second machine."""
+    cpu.machine()
+    folder = tmp_path_factory.mktemp("guide")
+    (folder / "examples").symlink_to(ROOT / "examples")
+    text = re.sub(r"### Train\n.*?\n## ", "", (ROOT / "docs/guide.md").read_text(), flags=re.DOTALL)
+    kernel = (ROOT / "examples/kernels/edge_dot_cpu.py").read_text()
+    printed = ""
+    with ScriptedModel(by_turn(chat(submit(kernel)), DONE)) as model:
+        for language, block in re.findall(r"```(\w+)\n(.*?)```", text.replace(MODEL_URL, model.url), re.DOTALL):
+            if language == "text":
+                assert block in printed
+            else:
+                printed = run_commands(block, folder) if language == "sh" else run_python(["-c", block], folder)
+    return folder
+
+
+def test_the_guides_rollout_is_scored(after_the_guide):
+    [run] = report_run(after_the_guide / "runs/first").runs
+    assert run.statuses == {"correct": 4}
+
+
+def test_the_guides_transcripts_become_datasets(after_the_guide):
+    assert sorted(load_export(after_the_guide / "rewards.parquet")["status"]) == ["correct", "incorrect"]
+    assert [len(load_export(after_the_guide / name)) for name in ("sft.jsonl", "pairs.parquet")] == [1, 1]
+
+
+def test_the_example_of_a_reward_runs(after_the_guide):
+    (after_the_guide / "my_rewards.py").write_text(example("CONTRIBUTING.md"))
+    [command] = re.findall(r"^PYTHONPATH=\. (.*)", (ROOT / "CONTRIBUTING.md").read_text(), re.MULTILINE)
+    [run] = json.loads(run_commands(f"{command} --json", after_the_guide))["runs"]
+    assert 0 < run["mean_reward"]["value"] <= 0.5
 
 
 def test_the_readmes_example_runs(cpu):
@@ -35,10 +84,9 @@ def test_the_readmes_commands_run(cpu, tmp_path):
     assert len(commands) > 5
     with ScriptedModel(by_turn(DONE)) as model:
         for command in commands:
-            words = command.replace("http://localhost:8000/v1", model.url).replace("_cuda.py", "_cpu.py").split()
+            words = command.replace(MODEL_URL, model.url).replace("_cuda.py", "_cpu.py").split()
             words += ["--device", "cpu", "--sandbox", "local"] * (words[0] in ("doctor", "score", "rollout", "rescore"))
-            variables = os.environ | {"PYTHONPATH": str(ROOT)}
-            subprocess.run([sys.executable, "-m", "agent_env", *words], cwd=tmp_path, env=variables, check=True)
+            run_python(["-m", "agent_env", *words], tmp_path)
     assert "forward_kinematics@small" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "pairs.parquet").exists()
 
