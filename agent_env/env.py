@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Self
 
-from pydantic import ValidationError
+from pydantic import InstanceOf, ValidationError
 
 from agent_env.cluster.address import checked_address
 from agent_env.episode import Episode
@@ -32,6 +32,7 @@ from agent_env.remote.wire import ServerInfo, flat_limits
 from agent_env.sandbox.host.scorer import SandboxScorer
 from agent_env.scorer import Scorer
 from agent_env.tasks.catalog import load_task
+from agent_env.tools.registry import ToolName, ToolRegistry
 
 TaskName = Task | str | os.PathLike[str]
 DEFAULT_SUBMISSIONS = 4
@@ -55,10 +56,13 @@ class Settings(Record):
     reuse: Reuse
     server: Server | None = None
     ray: str | None = None
+    tools: InstanceOf[ToolRegistry] = ToolRegistry()
 
     def for_a_run(self) -> dict[str, Any]:
         """What shapes an episode or a verdict, and so must not change when a run is resumed."""
-        config = self.model_dump(mode="json", exclude={"sandbox", "reuse", "server", "ray"})
+        config = self.model_dump(mode="json", exclude={"sandbox", "reuse", "server", "ray", "tools"})
+        if self.tools.added:
+            config["tools"] = self.tools.budgets
         if not self.rules.tf32:
             # A stored config without the key had TF32 off, and must compare as equal.
             del config["rules"]["tf32"]
@@ -99,6 +103,7 @@ class KernelEnv:
         pay: Whether an episode earns the reward of its best submission or of its last.
         free_compile_errors: A submission that fails to compile spends no budget.
         one_shot: An episode has a single submission, and the model gets no feedback.
+        tools: Tools to add to the default two: each a built-in tool's name, `module:attribute`, or a `Tool` subclass.
     """
 
     _running: _Running | None
@@ -119,6 +124,7 @@ class KernelEnv:
         pay: Pay = "best",
         free_compile_errors: bool = False,
         one_shot: bool = False,
+        tools: Iterable[ToolName] | None = None,
     ) -> None:
         if server is not None and ray is not None:
             raise InputError("name a server or a Ray cluster, not both. To use both, start the server with --ray.")
@@ -143,6 +149,7 @@ class KernelEnv:
                 advice=advice or False,
                 reuse="all" if reuse is None else reuse,
                 ray=None if ray is None else checked_address(ray),
+                tools=ToolRegistry.adding(tools),
             )
         except ValidationError as error:
             raise InputError.from_validation(error) from None
@@ -163,7 +170,9 @@ class KernelEnv:
     def reset(self, task: TaskName) -> Episode:
         """Start an episode on a built-in task's id, a task file, or a `Task`."""
         loaded, running, settings = load_task(task), self._start(), self._settings
-        return Episode(loaded, target_of(self), settings.rules, settings.limits, running.scorer, running.threads)
+        return Episode(
+            loaded, target_of(self), settings.rules, settings.limits, running.scorer, running.threads, settings.tools
+        )
 
     def score(self, task: TaskName, kernel_code: str) -> Verdict:
         if not isinstance(kernel_code, str):

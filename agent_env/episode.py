@@ -1,16 +1,29 @@
 """One task, one budget, one reward. Knows no trainer and no model client."""
 
 import asyncio
+import logging
 import threading
-from collections.abc import Mapping
-from concurrent.futures import Executor
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
+from pydantic import Field
+
+from agent_env.errors import SetupError
+from agent_env.jobs import ValidateJob
 from agent_env.records import Device, EpisodeRules, Limits, Record, Status, Task, Verdict
 from agent_env.reward import episode_reward
 from agent_env.scorer import Scorer
-from agent_env.tools.prompt import describe_machine, prompt_messages
-from agent_env.tools.schemas import BadCall, SubmitKernel, parse_call, tool_schemas
+from agent_env.tools.arguments import SHOWN_CHARS, ToolError, parse_arguments
+from agent_env.tools.feedback import short_and_plain
+from agent_env.tools.prompt import prompt_messages
+from agent_env.tools.registry import ToolRegistry
+from agent_env.tools.schemas import tool_schemas
+from agent_env.tools.submit_kernel import SubmitArguments, SubmitKernel
+from agent_env.tools.tool import Tool, ToolContext
+
+log = logging.getLogger("agent_env")
 
 
 class Step(Record):
@@ -18,11 +31,12 @@ class Step(Record):
 
     observation: str
     done: bool
-    verdict: Verdict | None = None
+    verdict: Verdict | None = Field(default=None, description="of a submission, and never of an added tool's job")
+    is_error: bool = Field(default=False, description="the call was refused, or the tool failed")
 
     @property
     def status(self) -> Status | None:
-        """None unless a kernel was scored."""
+        """None unless a submission was scored."""
         return self.verdict.status if self.verdict else None
 
 
@@ -35,13 +49,22 @@ class Episode:
     """Made by `KernelEnv.reset`."""
 
     def __init__(
-        self, task: Task, device: Device, rules: EpisodeRules, limits: Limits, scorer: Scorer, threads: Executor
+        self,
+        task: Task,
+        device: Device,
+        rules: EpisodeRules,
+        limits: Limits,
+        scorer: Scorer,
+        threads: ThreadPoolExecutor,
+        registry: ToolRegistry,
     ) -> None:
         self.task = task
-        self.messages = prompt_messages(task, device, rules, limits)
-        self.tools = tool_schemas()
+        self.messages = prompt_messages(task, device, rules, limits, tool_budgets=registry.budgets)
+        self.tools = tool_schemas(registry)
         self.submissions: tuple[Submission, ...] = ()
-        self._device, self._rules, self._scorer, self._threads = device, rules, scorer, threads
+        self._rules, self._scorer, self._threads, self._registry = rules, scorer, threads, registry
+        context = ToolContext(task, device, rules, limits, scorer.machine)
+        self._instances, self._calls_left = {tool: tool(context) for tool in registry}, registry.budgets
         # Parallel calls take turns, so that they can't overspend, and "last" is the last that the model wrote.
         self._turn, self._async_turn = threading.Lock(), asyncio.Lock()
 
@@ -51,6 +74,11 @@ class Episode:
         return self._rules.submissions - sum(
             not (free and s.verdict.status == "compile_error") for s in self.submissions
         )
+
+    @property
+    def calls_left(self) -> dict[str, int]:
+        """Of each added tool."""
+        return dict(self._calls_left)
 
     @property
     def done(self) -> bool:
@@ -63,30 +91,73 @@ class Episode:
 
     def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Step:
         """Run a tool. `arguments` may be the JSON text that the model wrote. A bad call is answered, not raised."""
+        given = dict(arguments) if isinstance(arguments, Mapping) else arguments
         try:
-            call = parse_call(name, dict(arguments) if isinstance(arguments, Mapping) else arguments)
-        except BadCall as error:
-            return Step(observation=f"Error: {error} No submission was spent.", done=self.done)
-        if not isinstance(call, SubmitKernel):
-            return Step(observation=describe_machine(self._scorer.machine(), self._device), done=self.done)
-        with self._turn:
-            return self._submit(call.kernel_code)
+            return self._call(self._tool_named(name), given)
+        except ToolError as error:
+            return self._error(f"{short_and_plain(str(error))} No submission was spent.")
 
     async def acall(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Step:
         async with self._async_turn:
             return await asyncio.get_running_loop().run_in_executor(self._threads, self.call, name, arguments)
 
-    def _submit(self, code: str) -> Step:
+    def _tool_named(self, name: str) -> Tool:
+        if not (tool := self._registry.find(name)):
+            tools = self._registry.names_in_words()
+            raise ToolError(f"There is no tool named {str(name)[:SHOWN_CHARS]!r}. The tools are {tools}.")
+        return self._instances[tool]
+
+    def _call(self, tool: Tool, given: object) -> Step:
+        if tool.name in self._calls_left:
+            with self._turn:
+                return self._call_added(tool, given)
+        if isinstance(tool, SubmitKernel):
+            submitted = parse_arguments(SubmitArguments, given, tool.usage())
+            with self._turn:
+                return self._submit(tool, submitted)
+        return Step(observation=tool.feedback(tool.arguments(), None), done=self.done)
+
+    def _submit(self, tool: SubmitKernel, arguments: SubmitArguments) -> Step:
         if self.done:
-            return Step(observation="Error: no submissions are left, so this was not scored. Stop here.", done=True)
-        verdict = self._scorer.score(self.task, code)
-        self.submissions += (Submission(kernel_code=code, verdict=verdict),)
-        if self._rules.one_shot:
-            return Step(observation="Submitted. The episode is over.", done=True, verdict=verdict)
-        budget = f"Submissions left: {self.submissions_left}." + " The episode is over." * self.done
-        return Step(observation=f"{verdict.feedback}\n{budget}", done=self.done, verdict=verdict)
+            return self._error("no submissions are left, so this was not scored. Stop here.")
+        verdict = self._scorer.run(tool.job(arguments))
+        self.submissions += (Submission(kernel_code=arguments.kernel_code, verdict=verdict),)
+        budget = "" if self._rules.one_shot else f"\nSubmissions left: {self.submissions_left}."
+        observation = tool.feedback(arguments, verdict) + budget + " The episode is over." * self.done
+        return Step(observation=observation, done=self.done, verdict=verdict)
+
+    def _call_added(self, tool: Tool, given: object) -> Step:
+        if self.done:
+            return self._error("the episode is over, so this was not run. Stop here.")
+        if not self._calls_left[tool.name]:
+            raise ToolError(f"No calls of {tool.name} are left, so this was not run.")
+        with _bugs_as_errors(tool):
+            arguments = parse_arguments(tool.arguments, given, tool.usage())
+            job = tool.job(arguments)
+        result = None if job is None else self._scorer.run(job)
+        self._calls_left[tool.name] -= 1
+        with _bugs_as_errors(tool):
+            feedback = short_and_plain(tool.feedback(arguments, result))
+        return Step(observation=f"{feedback}\nCalls of this tool left: {self._calls_left[tool.name]}.", done=False)
+
+    def _error(self, text: str) -> Step:
+        return Step(observation=f"Error: {text}", done=self.done, is_error=True)
+
+
+@contextmanager
+def _bugs_as_errors(tool: Tool) -> Iterator[None]:
+    """An exception leaves an episode unmeasured, so a model that could set off a tool's bug would escape its 0."""
+    try:
+        yield
+    except (ToolError, SetupError):
+        raise
+    except Exception:
+        log.exception("The tool %s failed.", tool.name)
+        # Without the exception's text, which might hold a verdict's seeds.
+        raise ToolError(f"{tool.name} failed on this call.") from None
 
 
 def validate_task_of(episode: Episode) -> asyncio.Future[Verdict]:
     """Whether its task is fit to be scored. Waits its turn among the submissions."""
-    return asyncio.get_running_loop().run_in_executor(episode._threads, episode._scorer.validate, episode.task)
+    job = ValidateJob(task=episode.task)
+    return asyncio.get_running_loop().run_in_executor(episode._threads, episode._scorer.run, job)

@@ -1,1 +1,7 @@
-"""What the model sees: the prompt, the two tools and their answers."""
+"""What the model sees: the prompt, the tools and their answers. These names are all that a new tool needs."""
+
+from agent_env.jobs import Job, ScoreJob, ValidateJob
+from agent_env.tools.arguments import ToolArguments, ToolError
+from agent_env.tools.tool import Tool, ToolContext
+
+__all__ = ["Job", "ScoreJob", "Tool", "ToolArguments", "ToolContext", "ToolError", "ValidateJob"]

@@ -24,10 +24,14 @@ NOTABLE_LIBRARY_SHARE = 0.2
 
 def with_feedback(verdict: Verdict) -> Verdict:
     lines = [_success(verdict) if verdict.status == "correct" else _failure(verdict)]
-    text = CONTROL_CHARACTERS.sub(
-        "", "\n".join(lines + (describe_advice(verdict.advice, verdict.device) if verdict.advice else []))
-    )
-    return verdict.model_copy(update={"feedback": text if len(text) <= MAX_CHARS else f"{text[:MAX_CHARS]} [cut]"})
+    lines += describe_advice(verdict.advice, verdict.device) if verdict.advice else []
+    return verdict.model_copy(update={"feedback": short_and_plain("\n".join(lines))})
+
+
+def short_and_plain(text: str) -> str:
+    """Half of a surrogate pair is spelt out, since it could be neither sent nor stored."""
+    text = CONTROL_CHARACTERS.sub("", text).encode(errors="backslashreplace").decode()
+    return text if len(text) <= MAX_CHARS else f"{text[:MAX_CHARS]} [cut]"
 
 
 def _success(verdict: Verdict) -> str:

@@ -1,5 +1,6 @@
 """The prompt and the device's data sheet, from templates."""
 
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
@@ -32,6 +33,7 @@ def prompt_messages(
     limits: Limits,
     system_template: str | None = None,
     task_template: str | None = None,
+    tool_budgets: Mapping[str, int] | None = None,
 ) -> list[dict[str, str]]:
     """A user's template replaces the built-in text, which it can quote as `default`. An empty message is left out."""
     variables = {
@@ -42,6 +44,7 @@ def prompt_messages(
         "device": device,
         "rules": rules,
         "limits": limits,
+        "tool_budgets": tool_budgets or {},
         "tf32": uses_tf32(task.source, rules.tf32),
         "written_inputs": written_inputs(task.source),
         "example": control_code(device),

@@ -11,8 +11,8 @@ from agent_env.records import Pay
 PANEL = "Episodes"
 
 
-def _option(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=PANEL)
+def _option(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=PANEL)
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,9 @@ class EpisodeOptions:
     pay: Annotated[Pay, _option("Whose reward an episode earns.")] = "best"
     free_compile_errors: Annotated[bool, _option("A compile error spends no budget.", "--free-compile-errors")] = False
     one_shot: Annotated[bool, _option("One submission, and no feedback.", "--one-shot")] = False
+    tools: Annotated[
+        list[str] | None, _option("Add a tool, by name or as module:attribute. Repeatable.", "--tool", metavar="TOOL")
+    ] = None
 
 
 takes_episode_options = takes_options("rules", EpisodeOptions)

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from agent_env.env import DEFAULT_SUBMISSIONS
-from agent_env.exports.messages import calls_alone, code_in, renumbered, tool_call
+from agent_env.exports.messages import arguments_of, calls_alone, code_in, renumbered, tool_call
 from agent_env.exports.rows import Message
 from agent_env.exports.sources import OUR_TOOLS, Source
 from agent_env.quoting import fenced
@@ -69,10 +69,14 @@ def _mended(source: Source, index: int) -> Message:
     if not any(code_in(call) in repaired for call in message.get("tool_calls", ()) if repaired):
         return calls_alone(message) if _was_cut(message) else message
     calls = [
-        tool_call(call["id"], SUBMIT, {"kernel_code": repaired[code]}) if (code := code_in(call)) in repaired else call
+        _with_code(call, repaired[code]) if (code := code_in(call)) in repaired else call
         for call in message["tool_calls"]
     ]
     return calls_alone(message) | {"tool_calls": calls}
+
+
+def _with_code(call: dict[str, Any], code: str) -> dict[str, Any]:
+    return tool_call(call["id"], call["function"]["name"], (arguments_of(call) or {}) | {"kernel_code": code})
 
 
 def _code_alone(code: str, by_call: bool) -> Message:

@@ -7,7 +7,7 @@ from pathlib import Path
 from agent_env.env import KernelEnv, settings_of, target_of
 from agent_env.episode import Episode, validate_task_of
 from agent_env.errors import AgentEnvError
-from agent_env.mcp.recording import Recording
+from agent_env.mcp.recorder import EpisodeRecorder
 from agent_env.mcp.server import EpisodeServer
 from agent_env.records import Task
 from agent_env.runs.folder import RunWriter
@@ -21,7 +21,7 @@ def serve_episode(env: KernelEnv, task: Task, out: Path, model: str | None) -> N
     config = settings.for_a_run() | {"device": target_of(env)}
     with RunWriter(out, "mcp", config) as run:
         try:
-            server = EpisodeServer(Recording(episode, run, model, settings.rules.pay))
+            server = EpisodeServer(EpisodeRecorder(episode, run, model, settings.rules.pay))
             asyncio.run(_serve(server, episode))
         finally:
             if not len(run):

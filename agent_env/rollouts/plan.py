@@ -38,7 +38,7 @@ class Plan:
             raise InputError("a rollout needs at least one task")
         # Defaults are spelt out, so that naming one on resuming is no change.
         settings = settings_of(env)
-        turns = policy.max_turns or 2 * settings.rules.submissions + 4
+        turns = policy.max_turns or 2 * settings.rules.submissions + 4 + sum(settings.tools.budgets.values())
         return cls(
             tuple(by_id.values()),
             samples,
@@ -55,11 +55,12 @@ class Plan:
             settings.limits,
             policy.system_template,
             policy.task_template,
+            settings.tools.budgets,
         )
 
     def config(self, credentials: Credentials) -> dict[str, Any]:
         # Of every prompt: a template's error shows before any token is paid for, and so does an upgrade's new wording.
-        prompts = hashlib.sha256(json.dumps(tool_schemas()).encode())
+        prompts = hashlib.sha256(json.dumps(tool_schemas(self.settings.tools)).encode())
         for task in sorted(self.tasks, key=lambda task: task.id):
             prompts.update(json.dumps(self.prompt_for(task)).encode())
         return {

@@ -43,7 +43,7 @@ class Shared:
 class Player:
     def __init__(self, episode_id: str, episode: Episode, prompt: list[dict[str, str]], shared: Shared) -> None:
         self._id, self._episode, self._shared, self._policy = episode_id, episode, shared, shared.policy
-        self._transcript = Transcript(prompt)
+        self._transcript = Transcript(prompt, [tool["function"]["name"] for tool in episode.tools])
         self._tools = [_strict(tool) if shared.policy.strict_tools else tool for tool in episode.tools]
         self._tokens_left, self._seconds_left = shared.policy.max_episode_tokens, shared.policy.max_episode_s
 
@@ -145,7 +145,7 @@ class Player:
     async def _after_no_call(self, reply: Reply) -> Stop | None:
         if reply.refused:
             return Stop("refusal")
-        if not reply.calls_in_text:
+        if not self._transcript.turns[-1].calls_in_text:
             return Stop("model_stopped" if reply.text.strip() else "empty_reply")
         # Once the parser is known to work, a call that it can't read is the model's fault, and no way out of a 0.
         if reply.invalid_json_in_text or await self._parser_works():
@@ -186,4 +186,7 @@ class Player:
 
 
 def _strict(tool: Json) -> Json:
-    return tool | {"function": tool["function"] | {"strict": True}}
+    """Strict mode has no optional arguments."""
+    parameters = tool["function"]["parameters"]
+    required = {"required": list(parameters["properties"])}
+    return tool | {"function": tool["function"] | {"parameters": parameters | required, "strict": True}}

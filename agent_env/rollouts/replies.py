@@ -9,14 +9,13 @@ from typing import Any, Protocol
 import pydantic_core
 
 from agent_env.rollouts.options import Policy
-from agent_env.tools.schemas import TOOLS
 
 Json = dict[str, Any]
 
 # How Hermes, Qwen, Mistral, Llama, DeepSeek and gpt-oss open a call, and a call as bare JSON.
-CALL_IN_TEXT = re.compile(
+CALL_IN_TEXT = (
     r"(?:(?:<tool_call>|<function=|\[TOOL_CALLS\]|<\uff5ctool\u2581call\u2581begin|to=functions\.)(?s:.{0,40}?)"
-    rf"|\"name\"\s*:\s*\")(?:{'|'.join(TOOLS)})|<tool_call>\s*[{{<]"
+    r"|\"name\"\s*:\s*\")(?:%s)|<tool_call>\s*[{<]"
 )
 JSON_CALL = re.compile(r"<tool_call>\s*(?=\{)")
 
@@ -61,9 +60,8 @@ class Reply:
         """Some servers report a cut reply as whole, and even close its call's JSON, so the count is checked too."""
         return self.finish_reason == "length" or bool(cap and (self.completion_tokens or 0) >= cap)
 
-    @property
-    def calls_in_text(self) -> int:
-        return len(CALL_IN_TEXT.findall(self._answer))
+    def calls_in_text(self, tool_names: Sequence[str]) -> int:
+        return len(re.findall(CALL_IN_TEXT % "|".join(tool_names), self._answer))
 
     @property
     def invalid_json_in_text(self) -> bool:

@@ -12,7 +12,8 @@ TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
 class Transcript:
-    def __init__(self, prompt: list[dict[str, str]]) -> None:
+    def __init__(self, prompt: list[dict[str, str]], tool_names: list[str]) -> None:
+        self._tool_names = tool_names
         self.messages: list[Json] = [*prompt]
         self.items: dict[int, tuple[Json, ...]] = {}
         self.turns: list[Turn] = []
@@ -40,7 +41,7 @@ class Transcript:
             extends_previous=self._is_extended_by(reply),
             logprobs=reply.logprobs,
             malformed_calls=tuple(call.arguments for call in unusable),
-            calls_in_text=0 if calls or cut else reply.calls_in_text,
+            calls_in_text=0 if calls or cut else reply.calls_in_text(self._tool_names),
             reasoning_items=tuple(item for item in reply.items if item["type"] == "reasoning"),
         )
         self.turns.append(turn)

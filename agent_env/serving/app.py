@@ -7,8 +7,8 @@ from starlette.types import ASGIApp
 from agent_env.serving.guard import Guard
 from agent_env.serving.metrics import CountResponses
 from agent_env.serving.nemo_gym import routes as nemo_gym
-from agent_env.serving.nemo_gym.ledger import Ledger
 from agent_env.serving.nemo_gym.paths import SessionPaths
+from agent_env.serving.nemo_gym.results import SessionResults
 from agent_env.serving.problems import answer_errors, documented
 from agent_env.serving.routes import episodes, operations, scoring
 from agent_env.serving.service import Service
@@ -28,8 +28,9 @@ def make_app(service: Service, token: str | None) -> ASGIApp:
         # Only for the OpenAPI page to offer a field for the token. The guard does the checking.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
-    app.state.service, app.state.ledger = service, Ledger(service.sessions)
+    app.state.service, app.state.results = service, SessionResults(service.sessions)
     for routes in (scoring, episodes, nemo_gym, operations):
         app.include_router(routes.router)
+    app.include_router(nemo_gym.tool_router(service.tools))
     answer_errors(app)
-    return CountResponses(Guard(SessionPaths(app), token), service.metrics)
+    return CountResponses(Guard(SessionPaths(app, service.tools), token), service.metrics)

@@ -28,7 +28,8 @@ class Service:
         self._by_id = {task.id: task for task in (*unlisted, *tasks)}
         self.info, self.metrics = _describe(env, bounds), Metrics()
         self.queue = WorkQueue(self.info.capacity, bounds.queue, self.metrics)
-        self.sessions = Sessions(bounds, self.queue, self.metrics)
+        self.tools = settings_of(env).tools
+        self.sessions = Sessions(bounds, self.tools, self.queue, self.metrics)
 
     def follow_capacity(self) -> None:
         """A cluster's changes as nodes come and go."""

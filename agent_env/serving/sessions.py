@@ -13,18 +13,24 @@ from agent_env.serving.metrics import Metrics
 from agent_env.serving.options import Bounds
 from agent_env.serving.problems import come_back_later
 from agent_env.serving.work import WorkQueue
-from agent_env.tools.schemas import SUBMIT
+from agent_env.tools.registry import ToolRegistry
 
 
 class Session:
-    """An episode that is played over HTTP. `failure` says why one of its submissions got no verdict at all."""
+    """An episode that is played over HTTP. `failure` says why one of its jobs got no result at all."""
 
     def __init__(
-        self, episode: Episode, queue: WorkQueue, metrics: Metrics, idle_s: float, expire: Callable[[], None]
+        self,
+        episode: Episode,
+        tools: ToolRegistry,
+        queue: WorkQueue,
+        metrics: Metrics,
+        idle_s: float,
+        expire: Callable[[], None],
     ) -> None:
         self.episode, self.ended = episode, False
         self.failure: str | None = None
-        self._queue, self._metrics, self._turn = queue, metrics, asyncio.Lock()
+        self._tools, self._queue, self._metrics, self._turn = tools, queue, metrics, asyncio.Lock()
         self._start_timer = partial(asyncio.get_running_loop().call_later, idle_s, expire)
         self._timer = self._start_timer()
 
@@ -32,25 +38,31 @@ class Session:
     def reward(self) -> float | None:
         return None if self.failure else self.episode.reward
 
+    def needs_worker(self, name: str) -> bool:
+        """Whether a call of this tool takes a place in the queue."""
+        tool = self._tools.find(name)
+        return tool is not None and tool.has_job()
+
     async def call(self, name: str, arguments: Mapping[str, Any] | str | None) -> Step:
-        if name != SUBMIT:
+        if not self.needs_worker(name):
             async with self._busy():
                 return await asyncio.to_thread(self.episode.call, name, arguments)
         with self._queue.place():
             async with self._busy():
-                return await self._submit(arguments)
+                return await self._run_job(name, arguments)
 
     async def end(self) -> None:
         """After the calls under way, whose client may have stopped waiting: they count towards the reward."""
         async with self._busy():
             self.ended = True
 
-    async def _submit(self, arguments: Mapping[str, Any] | str | None) -> Step:
+    async def _run_job(self, name: str, arguments: Mapping[str, Any] | str | None) -> Step:
         if self.ended:
-            return Step(observation="Error: the episode is over, so this was not scored. Stop here.", done=True)
+            over = "Error: the episode is over, so this was not scored. Stop here."
+            return Step(observation=over, done=True, is_error=True)
         started = time.monotonic()
         try:
-            step = await self._queue.run(partial(self.episode.call, SUBMIT, arguments))
+            step = await self._queue.run(partial(self.episode.call, name, arguments))
         except Exception as error:
             self.failure = f"The scorer failed: {error}"
             raise
@@ -71,8 +83,8 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, bounds: Bounds, queue: WorkQueue, metrics: Metrics) -> None:
-        self._bounds, self._queue, self._metrics = bounds, queue, metrics
+    def __init__(self, bounds: Bounds, tools: ToolRegistry, queue: WorkQueue, metrics: Metrics) -> None:
+        self._bounds, self._tools, self._queue, self._metrics = bounds, tools, queue, metrics
         self._open: dict[str, Session] = {}
         metrics.episodes.set_function(lambda: len(self._open))
 
@@ -84,7 +96,7 @@ class Sessions:
         if len(self._open) >= self._bounds.max_episodes:
             raise come_back_later(HTTPStatus.TOO_MANY_REQUESTS, "The server holds as many episodes as it may.")
         expire = partial(self._expire, key)
-        self._open[key] = Session(episode, self._queue, self._metrics, self._bounds.idle_timeout, expire)
+        self._open[key] = Session(episode, self._tools, self._queue, self._metrics, self._bounds.idle_timeout, expire)
         return self._open[key]
 
     async def end(self, key: str) -> Session | None:

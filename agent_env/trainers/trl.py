@@ -12,42 +12,15 @@ from trl.trainer.utils import get_callable_name, is_async_callable
 from agent_env.env import KernelEnv, TaskName
 from agent_env.errors import InputError
 from agent_env.runs.rewards import Formula, find_formula
-from agent_env.tools.schemas import SUBMIT
-from agent_env.trainers.play import Outcome, Play
-from agent_env.trainers.prompts import prompts_for, unpack_task
+from agent_env.trainers.episode import EpisodeOutcome
+from agent_env.trainers.prompts import prompts_for
+from agent_env.trainers.trl_environment import TrlEnvironment, new_environment
 
 __all__ = ["environment_factory", "kernel_reward", "masked", "prompt_dataset"]
 
 log = logging.getLogger("agent_env")
 
 Rewards = list[float | None]
-
-
-class _Environment:
-    """TRL offers every public method but `reset` to the model, and makes its schema from its docstring.
-
-    The tools are async because TRL runs a batch's async tools together, and its others one by one.
-    """
-
-    _play: Play
-
-    def __init__(self, env: KernelEnv, formula: Formula) -> None:
-        self._env, self._formula = env, formula
-
-    def reset(self, task: object = None, **_: Any) -> None:
-        self._play = Play(self._env, unpack_task(task), self._formula)
-
-    async def get_gpu_specs(self) -> str:
-        """Describe the device that scores your kernel: its limits, memory and software versions. Costs nothing."""
-        return await self._play.call("get_gpu_specs")
-
-    async def submit_kernel(self, kernel_code: str) -> str:
-        """Compile a kernel, check it against the reference, and time it.
-
-        Args:
-            kernel_code: A whole Python file that defines ModelNew. Plain source, with no code fence.
-        """
-        return await self._play.call(SUBMIT, {"kernel_code": kernel_code})
 
 
 def prompt_dataset(env: KernelEnv, tasks: Iterable[TaskName] | None = None, *, test_tasks: bool = False) -> Dataset:
@@ -70,7 +43,7 @@ def environment_factory(env: KernelEnv, *, reward: str | Formula = "default") ->
     formula = find_formula(reward)
     # Once training has begun, a scorer that can't start would only mask every episode.
     env.machine()
-    return partial(_Environment, env, formula)
+    return partial(new_environment, env, formula)
 
 
 def kernel_reward(
@@ -110,7 +83,7 @@ def _mask(rewards: Rewards, environments: Sequence[object] | None) -> Rewards:
     return [None if outcome and outcome.reward is None else reward for outcome, reward in pairs]
 
 
-def _outcomes(environments: Sequence[object] | None) -> list[Outcome | None]:
+def _outcomes(environments: Sequence[object] | None) -> list[EpisodeOutcome | None]:
     if environments is None:
         raise InputError("the trainer has no environments: pass it environment_factory=environment_factory(env)")
-    return [each._play.outcome() if isinstance(each, _Environment) else None for each in environments]
+    return [each._episode.outcome() if isinstance(each, TrlEnvironment) else None for each in environments]

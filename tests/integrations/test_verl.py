@@ -32,6 +32,7 @@ from agent_env.tools.schemas import tool_schemas
 from agent_env.trainers.verl import KernelTool, tool, write_config
 from tests.kernels import ROOT, new_canary
 from tests.serving.rig import InThread
+from tests.tools.check_kernel import CheckKernel
 from tests.trainers.scripts import (
     FORGERY,
     HELD_OUT,
@@ -153,6 +154,18 @@ def test_an_episode_keeps_its_rules_over_turns_and_parallel_calls(configure):
     assert "a test's" in episode.text and "no submissions are left" in episode.text
 
 
+def test_an_added_tool_is_offered_and_earns_nothing(configure):
+    config = configure(tools=[CheckKernel], submissions=1)
+    *_, loaded = load_all_tools(config.data.tool_config_path, None)
+    ours = CheckKernel.schema()
+    del ours["function"]["parameters"]["additionalProperties"]
+    assert loaded.tool_schema.model_dump(exclude_unset=True, exclude_none=True) == ours
+    check = call("check_kernel", {"kernel_code": "correct 9"})
+    longest, idle = play(config, [*[check] * 7, submit("correct 2")], [check])
+    assert (longest.reward, idle.reward) == (pytest.approx(paid(2)), 0)
+    assert longest.text.count("It is correct.") == 2 and "No calls of check_kernel are left" in longest.text
+
+
 def test_the_last_turn_that_a_rollout_allows_is_scored(configure):
     (episode,) = play(configure(submissions=1), [call("get_gpu_specs", {})] * 5 + [submit("correct 2")])
     assert episode.reward == pytest.approx(paid(2))
@@ -221,6 +234,7 @@ def test_the_config_keeps_timing_noise_small(configure):
         ({"pay": "first"}, "pay"),
         ({"reward": "kevn"}, "kevn"),
         ({"reward": len}, "name"),
+        ({"tools": ["check_kernel"]}, "no tool is named"),
     ],
 )
 def test_wrong_options_are_named_before_anything_is_written(configure, tmp_path, options, cause):

@@ -20,6 +20,7 @@ from agent_env.tools.schemas import tool_schemas
 from agent_env.trainers.trl import environment_factory, kernel_reward, masked, prompt_dataset
 from tests.kernels import ROOT, new_canary
 from tests.serving.rig import InThread
+from tests.tools.check_kernel import CheckKernel
 from tests.trainers.scripts import (
     FORGERY,
     HELD_OUT,
@@ -215,6 +216,16 @@ def test_the_tools_are_those_of_an_episode(train):
     for tool, ours in zip(tools, (schema["function"] for schema in tool_schemas()), strict=True):
         assert (tool["name"], tool["description"]) == (ours["name"], ours["description"])
         assert tool["parameters"]["properties"] == ours["parameters"]["properties"]
+
+
+def test_an_added_tool_is_offered_and_earns_nothing(train):
+    check = call("check_kernel", {"kernel_code": "correct 9", "show": "speedup"})
+    turns = [[check, call("check_kernel", {"code": 1})], [submit("correct 2"), check]]
+    trainer = train(turns, env_options={"tools": [CheckKernel]})
+    assert [tool.__name__ for tool in trainer.tools] == ["check_kernel", "get_gpu_specs", "submit_kernel"]
+    assert rewards_of(trainer) == [pytest.approx(paid(2)), 0]
+    first, second = map(str, trainer._logs["completion"])
+    assert "It is correct, at 9.0x." in first and "kernel_code: Field required" in second
 
 
 @pytest.mark.parametrize(("device", "sizes"), [("cuda", "default"), ("cpu", "small")])

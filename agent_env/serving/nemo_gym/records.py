@@ -21,7 +21,7 @@ class RowFields(Record):
     prompt_sha256: str | None = Field(default=None, description="With one, the server's prompt must still be that.")
 
 
-class Row(RowFields):
+class DatasetRow(RowFields):
     """A line of a dataset."""
 
     task_id: str
@@ -62,18 +62,18 @@ class Seeded(Record):
     resources_session_id: str | None = None
 
 
-class Transcript(Record):
+class RolloutBody(Record):
     responses_create_params: dict[str, Any]
     response: dict[str, Any]
 
 
-class Verify(Transcript):
+class Verify(RolloutBody):
     """Clients send the row again. It says how to answer, since a lost session can't."""
 
     unmeasured: Unmeasured = "error"
 
 
-class Outcome(Record):
+class SessionResult(Record):
     reward: float = Field(description="The protocol has no null, so this is 0 and means nothing with `mask_sample`.")
     mask_sample: bool = False
     failure_kind: str | None = None
@@ -86,5 +86,5 @@ class Outcome(Record):
         return cls(reward=0.0, mask_sample=True, failure_kind=kind, failure_reason=reason)
 
 
-class Verified(Transcript, Outcome):
+class Verified(RolloutBody, SessionResult):
     pass

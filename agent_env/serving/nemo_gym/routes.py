@@ -3,60 +3,60 @@
 import json
 import secrets
 from http import HTTPStatus
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Cookie, Depends, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from agent_env.episode import Episode
 from agent_env.serving.nemo_gym.aggregate import Aggregate, Rollouts, aggregate
-from agent_env.serving.nemo_gym.ledger import Ledger
 from agent_env.serving.nemo_gym.paths import COOKIE
 from agent_env.serving.nemo_gym.records import (
+    DatasetRow,
     NamedSession,
-    Row,
+    RolloutBody,
     RowFields,
     RowsRequest,
     Seed,
     Seeded,
-    Transcript,
     Verified,
     Verify,
 )
+from agent_env.serving.nemo_gym.results import SessionResults
 from agent_env.serving.problems import OF_A_BODY, documented
 from agent_env.serving.service import Service, TheService, digest
-from agent_env.tools.schemas import SUBMIT, SubmitKernel
+from agent_env.tools.arguments import parameters_schema
+from agent_env.tools.registry import ToolRegistry
+from agent_env.tools.tool import Tool
 
 router = APIRouter(tags=["NeMo Gym"], responses=documented(*OF_A_BODY))
-# Described by hand, since whatever a model wrote is answered as a tool would, and never refused as a request.
-ARGUMENTS: dict[str, Any] = {
-    "requestBody": {"content": {"application/json": {"schema": SubmitKernel.model_json_schema()}}}
-}
+TOOL_ROUTE = "The tool. The whole body of the answer is for the model."
+WAITS = " It waits even if the queue is full: a 429 would only be shown to the model, which would then earn 0."
 
 
 class JsonLines(Response):
     media_type = "application/jsonl"
 
 
-async def _ledger_of(request: Request) -> Ledger:
-    ledger: Ledger = request.app.state.ledger
-    return ledger
+async def _results_of(request: Request) -> SessionResults:
+    results: SessionResults = request.app.state.results
+    return results
 
 
-TheLedger = Annotated[Ledger, Depends(_ledger_of)]
+TheResults = Annotated[SessionResults, Depends(_results_of)]
 SessionCookie = Annotated[str | None, Cookie(alias=COOKIE, description="set by `/seed_session`")]
 
 
 @router.post("/v1/nemo_gym/rows", response_class=JsonLines, responses=documented(404))
 def rows(service: TheService, request: RowsRequest) -> Response:
     """A dataset: a line for each task, with the prompt and the tools that this server's episodes have."""
-    made = (Row.of(named, service.env.reset(service.task(named)), request.unmeasured) for named in request.tasks)
+    made = (DatasetRow.of(named, service.env.reset(service.task(named)), request.unmeasured) for named in request.tasks)
     return JsonLines("".join(f"{json.dumps(row.model_dump())}\n" for row in made))
 
 
 @router.post("/seed_session", response_model_exclude_none=True, responses=documented(404, 409, 429, 503))
 async def seed_session(
-    service: TheService, ledger: TheLedger, seed: Seed, response: Response, cookie: SessionCookie = None
+    service: TheService, results: TheResults, seed: Seed, response: Response, cookie: SessionCookie = None
 ) -> Seeded:
     """Start an episode on the row's `kernel_task`, and set the session's cookie."""
     name = seed.resources_session_id
@@ -64,7 +64,7 @@ async def seed_session(
     # Or a model could call a tool of this name, for a new budget or an easier task.
     if cookie not in (None, key):
         raise HTTPException(HTTPStatus.CONFLICT, "A request with one session's cookie can't seed another.")
-    if key in ledger:
+    if key in results:
         raise HTTPException(HTTPStatus.CONFLICT, "That session is over.")
     episode = _episode_for(service, seed if seed.kernel_task is not None else seed.task_data or seed)
     if (service.sessions.get(key) or service.sessions.open(key, episode)).episode.task != episode.task:
@@ -73,40 +73,24 @@ async def seed_session(
     return Seeded(resources_session_id=name)
 
 
-@router.post("/get_gpu_specs", response_class=PlainTextResponse, responses=documented(404))
-async def get_gpu_specs(service: TheService, cookie: SessionCookie = None) -> str:
-    """The tool. The whole body of the answer is for the model."""
-    return await _observe(service, cookie, "get_gpu_specs", None)
-
-
-@router.post(
-    "/submit_kernel", response_class=PlainTextResponse, responses=documented(404, 503), openapi_extra=ARGUMENTS
-)
-async def submit_kernel(service: TheService, request: Request, cookie: SessionCookie = None) -> str:
-    """The tool. It waits even if the queue is full: a 429 would only be shown to the model, which would then earn 0."""
-    return await _observe(service, cookie, SUBMIT, (await request.body()).decode(errors="surrogateescape"))
-
-
 @router.post("/verify", response_model=Verified, responses=documented(424))
-async def verify(ledger: TheLedger, body: Verify, cookie: SessionCookie = None) -> Response:
+async def verify(results: TheResults, body: Verify, cookie: SessionCookie = None) -> Response:
     """End the episode and pay it. The reward rests on what the server scored, and never on the transcript.
 
     An unmeasured episode gets 424, or `mask_sample` if its row asks for that.
     """
-    outcome = await ledger.settle(cookie or "")
-    if outcome.mask_sample and body.unmeasured == "error":
-        raise HTTPException(
-            HTTPStatus.FAILED_DEPENDENCY, f"Unmeasured, {outcome.failure_kind}: {outcome.failure_reason}"
-        )
-    echo = {name: getattr(body, name) for name in Transcript.model_fields}
+    result = await results.finish(cookie or "")
+    if result.mask_sample and body.unmeasured == "error":
+        raise HTTPException(HTTPStatus.FAILED_DEPENDENCY, f"Unmeasured, {result.failure_kind}: {result.failure_reason}")
+    echo = {name: getattr(body, name) for name in RolloutBody.model_fields}
     # Not through pydantic, which refuses to write half of a surrogate pair. A model's text may hold one.
-    return Response(json.dumps(echo | dict(outcome)), media_type="application/json")
+    return Response(json.dumps(echo | dict(result)), media_type="application/json")
 
 
 @router.post("/close_session")
-async def close_session(ledger: TheLedger, session: NamedSession) -> NamedSession:
+async def close_session(results: TheResults, session: NamedSession) -> NamedSession:
     """Free a session that an environment server named. One that is unknown or closed is no error."""
-    await ledger.close(digest(session.resources_session_id))
+    await results.close(digest(session.resources_session_id))
     return session
 
 
@@ -127,12 +111,33 @@ def _episode_for(service: Service, row: RowFields) -> Episode:
         raise HTTPException(HTTPStatus.UNPROCESSABLE_ENTITY, "The row has no kernel_task. See /v1/nemo_gym/rows.")
     episode = service.env.reset(service.task(row.kernel_task))
     if row.prompt_sha256 not in (None, digest(episode.messages)):
-        why = "The row's prompt states another task, budget, target or limits than this server's. Make the rows again."
+        why = "The row's prompt states another task, target, budget or limit than this server's. Make the rows again."
         raise HTTPException(HTTPStatus.CONFLICT, why)
     return episode
 
 
-async def _observe(service: Service, cookie: str | None, tool: str, arguments: str | None) -> str:
-    if not (session := service.sessions.get(cookie or "")):
-        raise HTTPException(HTTPStatus.NOT_FOUND, "The episode is over, or was never seeded.")
-    return (await session.call(tool, arguments)).observation
+def tool_router(tools: ToolRegistry) -> APIRouter:
+    """A route for each tool, at its name."""
+    routes = APIRouter(tags=router.tags, responses=router.responses)
+    for tool in tools:
+        _add_route(routes, tool)
+    return routes
+
+
+def _add_route(routes: APIRouter, tool: type[Tool]) -> None:
+    # Described by hand, since whatever a model wrote is answered as a tool would, and never refused as a request.
+    body = {"requestBody": {"content": {"application/json": {"schema": parameters_schema(tool.arguments)}}}}
+
+    @routes.post(
+        f"/{tool.name}",
+        name=tool.name,
+        description=TOOL_ROUTE + WAITS * tool.has_job(),
+        response_class=PlainTextResponse,
+        responses=documented(404, 503) if tool.has_job() else documented(404),
+        openapi_extra=body if tool.arguments.model_fields else None,
+    )
+    async def call_tool(service: TheService, request: Request, cookie: SessionCookie = None) -> str:
+        arguments = (await request.body()).decode(errors="surrogateescape")
+        if not (session := service.sessions.get(cookie or "")):
+            raise HTTPException(HTTPStatus.NOT_FOUND, "The episode is over, or was never seeded.")
+        return (await session.call(tool.name, arguments)).observation

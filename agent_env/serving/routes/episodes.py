@@ -11,7 +11,6 @@ from agent_env.records import Record, Task, Verdict
 from agent_env.serving.problems import OF_A_BODY, documented
 from agent_env.serving.service import TheService
 from agent_env.serving.sessions import Session
-from agent_env.tools.schemas import SUBMIT
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
 
@@ -29,13 +28,14 @@ class ToolCall(Record):
     arguments: dict[str, Any] | str | None = Field(default=None, description="an object, or the model's JSON text")
 
 
-class Standing(Record):
+class EpisodeProgress(Record):
     done: bool
     submissions_left: int
+    calls_left: dict[str, int] = Field(description="of each tool that the server adds to the default two")
     reward: float | None = Field(description="if it ends now. Null if a submission went unmeasured: never pay it 0.")
 
 
-class EpisodeState(Standing):
+class EpisodeState(EpisodeProgress):
     id: str
     task_id: str
     messages: list[dict[str, str]] = Field(description="the prompt, in Chat Completions form")
@@ -43,7 +43,7 @@ class EpisodeState(Standing):
     verdicts: list[Verdict]
 
 
-class CallResult(Standing):
+class CallResult(EpisodeProgress):
     observation: str = Field(description="all that the model may be shown")
     verdict: Verdict | None
 
@@ -65,10 +65,10 @@ async def show_episode(service: TheService, episode_id: str) -> EpisodeState:
 async def call_tool(service: TheService, episode_id: str, call: ToolCall) -> CallResult:
     """Run a tool. A model's bad call gets an observation that says what to do. A 429 spends nothing."""
     session = _found(service.sessions.get(episode_id))
-    if call.name == SUBMIT:
+    if session.needs_worker(call.name):
         service.queue.require_room()
     step = await session.call(call.name, call.arguments)
-    return CallResult(observation=step.observation, verdict=step.verdict, **dict(_standing(session)))
+    return CallResult(observation=step.observation, verdict=step.verdict, **dict(_progress(session)))
 
 
 @router.delete("/{episode_id}", responses=documented(404, 422))
@@ -83,10 +83,13 @@ def _found(session: Session | None) -> Session:
     return session
 
 
-def _standing(session: Session) -> Standing:
+def _progress(session: Session) -> EpisodeProgress:
     episode = session.episode
-    return Standing(
-        done=episode.done or session.ended, submissions_left=episode.submissions_left, reward=session.reward
+    return EpisodeProgress(
+        done=episode.done or session.ended,
+        submissions_left=episode.submissions_left,
+        calls_left=episode.calls_left,
+        reward=session.reward,
     )
 
 
@@ -98,5 +101,5 @@ def _state(episode_id: str, session: Session) -> EpisodeState:
         messages=episode.messages,
         tools=episode.tools,
         verdicts=[submission.verdict for submission in episode.submissions],
-        **dict(_standing(session)),
+        **dict(_progress(session)),
     )

@@ -14,7 +14,8 @@ from pydantic import TypeAdapter
 from agent_env.env import TaskName, settings_of
 from agent_env.errors import InputError
 from agent_env.runs.rewards import find_formula
-from agent_env.tools.schemas import SUBMIT, TOOLS
+from agent_env.tools.registry import ToolRegistry
+from agent_env.tools.schemas import SUBMIT
 from agent_env.trainers.prompts import Prompt, prompts_for
 from agent_env.trainers.verl.reward import DATA_SOURCE
 from agent_env.trainers.verl.tool import ToolConfig, env_from
@@ -46,14 +47,17 @@ def write_config(
     with env_from(env_options) as env:
         train = prompts_for(env, tasks, test_tasks=test_tasks)
         validation = [] if validation_tasks is None else prompts_for(env, validation_tasks, test_tasks=True)
-        submissions = settings_of(env).rules.submissions
+        settings = settings_of(env)
     folder = Path(folder).resolve()
-    tools = json.dumps(_tools_config(reward, env_options), indent=2, ensure_ascii=False)  # which is YAML too
+    tools = json.dumps(
+        _tools_config(reward, env_options, settings.tools), indent=2, ensure_ascii=False
+    )  # which is YAML too
     config = _trainer_config(
         folder=str(folder),
         validates=bool(validation),
         prompts_per_step=min(PROMPTS_PER_STEP, len(train)),
-        submissions=submissions,
+        submissions=settings.rules.submissions,
+        added_calls=sum(settings.tools.budgets.values()),
     )
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -85,10 +89,12 @@ def _write_prompts(prompts: list[Prompt], path: Path) -> None:
     pq.write_table(pa.Table.from_pylist(rows), path)
 
 
-def _tools_config(reward: str, env_options: dict[str, Any]) -> dict[str, Any]:
+def _tools_config(reward: str, env_options: dict[str, Any], tools: ToolRegistry) -> dict[str, Any]:
+    if "tools" in env_options:
+        env_options = env_options | {"tools": tools.import_names()}
     # A limit that was left out must stay so, or it would have to match a server's.
     env = TypeAdapter(dict[str, Any]).dump_python(env_options, mode="json", exclude_unset=True)
-    configs = [ToolConfig.model_validate({"tool": name, "reward": reward, "env": env}).model_dump() for name in TOOLS]
+    configs = [ToolConfig(tool=tool.name, reward=reward, env=env).model_dump() for tool in tools]
     return {"tools": [{"class_name": "agent_env.trainers.verl.KernelTool", "config": each} for each in configs]}
 
 

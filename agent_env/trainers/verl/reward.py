@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agent_env.errors import AgentEnvError, InputError
-from agent_env.trainers.play import Outcome
+from agent_env.trainers.episode import EpisodeOutcome
 
 DATA_SOURCE = "kernels"
 # verl copies an episode's `extra_fields` into the reward function's `extra_info`.
@@ -19,7 +19,7 @@ def compute_score(*, data_source: str, extra_info: Mapping[str, Any], **_: Any) 
     # Another dataset's episodes would all seem to have submitted nothing.
     if data_source != DATA_SOURCE:
         raise InputError(f"this reward is for rows whose data_source is {DATA_SOURCE!r}, and not {str(data_source)!r}")
-    outcome = Outcome.model_validate(extra_info.get(OUTCOME_FIELD, {}))
+    outcome = EpisodeOutcome.model_validate(extra_info.get(OUTCOME_FIELD, {}))
     if outcome.reward is None:
         raise Unmeasured(f"An unmeasured episode is left out of its group. {outcome.unmeasured_because}")
     # No key is named `acc`, for which verl's validation counts a missing episode as 0.

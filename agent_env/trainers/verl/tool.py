@@ -1,4 +1,4 @@
-"""The two tools, as verl loads them from `tools.yaml`."""
+"""The tools, as verl loads them from `tools.yaml`."""
 
 import json
 from functools import cache
@@ -13,19 +13,20 @@ from agent_env.env import KernelEnv
 from agent_env.errors import InputError
 from agent_env.records import Record
 from agent_env.runs.rewards import find_formula
-from agent_env.tools.schemas import SUBMIT, tool_schemas
-from agent_env.trainers.play import Outcome, Play
+from agent_env.tools.registry import ToolRegistry
+from agent_env.tools.schemas import SUBMIT
+from agent_env.trainers.episode import EpisodeOutcome, TrainerEpisode
 from agent_env.trainers.prompts import unpack_task
 from agent_env.trainers.verl.reward import OUTCOME_FIELD
 
 # verl creates and releases a tool around each call. Only its `agent_data` lasts as long as the episode.
-_plays: WeakKeyDictionary[Any, Play] = WeakKeyDictionary()
+_episodes: WeakKeyDictionary[Any, TrainerEpisode] = WeakKeyDictionary()
 
 
 class ToolConfig(Record):
     type: Literal["native"] = "native"
     format: Literal[1] = 1
-    tool: Literal["get_gpu_specs", "submit_kernel"]
+    tool: str
     reward: str
     env: dict[str, Any]
 
@@ -39,7 +40,7 @@ def env_from(options: dict[str, Any]) -> KernelEnv:
 
 @cache
 def _shared_env(options_json: str) -> KernelEnv:
-    """One for the process, so that both tools use the same workers."""
+    """One for the process, so that all tools use the same workers."""
     return env_from(json.loads(options_json))
 
 
@@ -50,34 +51,38 @@ class KernelTool(BaseTool):  # type: ignore[misc]
         except ValidationError as error:
             raise InputError(f"a kernel tool's config: {InputError.from_validation(error)}") from None
         self._env = _shared_env(json.dumps(self._config.env, sort_keys=True))
+        # Not from the environment's settings, for which a server would be asked in every process that loads the tools.
+        tools = ToolRegistry.adding(self._config.env.get("tools"))
+        if not (tool := tools.find(self._config.tool)):
+            raise InputError(f"a kernel tool's config: {self._config.tool!r} is none of {tools.names_in_words()}")
+        self._schema = tool.schema()
         self._formula = find_formula(self._config.reward)
         super().__init__(config, tool_schema)
 
     def get_openai_tool_schema(self) -> OpenAIFunctionToolSchema:
-        (schema,) = (each for each in tool_schemas() if each["function"]["name"] == self._config.tool)
-        return OpenAIFunctionToolSchema.model_validate(schema)
+        return OpenAIFunctionToolSchema.model_validate(self._schema)
 
     async def execute(
         self, instance_id: str, parameters: Any, *, agent_data: Any, **_: Any
     ) -> tuple[ToolResponse, None, dict[str, Any]]:
         try:
-            play = self._play_of(agent_data)
-            observation = await play.call(self._config.tool, parameters)
-            _record(agent_data, play.outcome())
+            episode = self._episode_of(agent_data)
+            observation = await episode.call(self._config.tool, parameters)
+            _record(agent_data, episode.outcome())
         except Exception as error:
             # verl shows it to the model and plays on, so it would pass for an episode worth 0.
-            _record(agent_data, Outcome(reward=None, unmeasured_because=f"{self.name} failed with {error!r}"))
+            _record(agent_data, EpisodeOutcome(reward=None, unmeasured_because=f"{self.name} failed with {error!r}"))
             raise
         return ToolResponse(text=observation), None, {}
 
-    def _play_of(self, agent_data: Any) -> Play:
-        if agent_data not in _plays:
+    def _episode_of(self, agent_data: Any) -> TrainerEpisode:
+        if agent_data not in _episodes:
             packed = (agent_data.tools_kwargs or {}).get(SUBMIT, {}).get("create_kwargs", {}).get("task")
-            _plays[agent_data] = Play(self._env, unpack_task(packed), self._formula)
-        return _plays[agent_data]
+            _episodes[agent_data] = TrainerEpisode(self._env, unpack_task(packed), self._formula)
+        return _episodes[agent_data]
 
 
-def _record(agent_data: Any, outcome: Outcome) -> None:
+def _record(agent_data: Any, outcome: EpisodeOutcome) -> None:
     """An episode that was once unmeasured stays so."""
     earlier = agent_data.extra_fields.get(OUTCOME_FIELD)
     if not earlier or earlier["reward"] is not None:

@@ -8,12 +8,13 @@ from agent_env.errors import AgentEnvError, InputError
 from agent_env.records import Pay, Task
 from agent_env.runs.folder import RunWriter
 from agent_env.runs.records import StoredEpisode, StoredSubmission, Turn
-from agent_env.tools.schemas import BadCall, SubmitKernel, parse_call
+from agent_env.tools.arguments import ToolError, parse_arguments
+from agent_env.tools.submit_kernel import SubmitArguments, SubmitKernel
 
 STOP_FOR_STATUS: dict[str | None, str] = {"infra_error": "scorer_error", "task_error": "task_error"}
 
 
-class Recording:
+class EpisodeRecorder:
     """For one call at a time. Stores nothing until the first, since clients also start a server just to list tools."""
 
     def __init__(self, episode: Episode, run: RunWriter, model: str | None, pay: Pay) -> None:
@@ -26,7 +27,7 @@ class Recording:
 
     def call(self, name: str, arguments: dict[str, Any]) -> Step:
         call_id = self._add_call(name, arguments)
-        code = None if self.episode.done else _code_in(name, arguments)
+        code = None if self.episode.done else _submitted_code(name, arguments)
         if code is not None:
             # Stored before it is scored, so that `rescore` can measure it if this process doesn't live to.
             self._submissions.append(
@@ -89,12 +90,13 @@ class Recording:
         return "budget_spent" if self.episode.done else "model_stopped", ""
 
 
-def _code_in(name: str, arguments: dict[str, Any]) -> str | None:
-    try:
-        call = parse_call(name, arguments)
-    except BadCall:
+def _submitted_code(name: str, arguments: dict[str, Any]) -> str | None:
+    if name != SubmitKernel.name:
         return None
-    return call.kernel_code if isinstance(call, SubmitKernel) else None
+    try:
+        return parse_arguments(SubmitArguments, arguments, SubmitKernel.usage()).kernel_code
+    except ToolError:
+        return None
 
 
 def _next_id(run: RunWriter, task: Task) -> str:

@@ -9,7 +9,7 @@ from agent_env.runs.records import StoredSubmission
 from agent_env.runs.rewards import Formula, submission_reward
 
 
-class Outcome(Record):
+class EpisodeOutcome(Record):
     """The defaults are those of an episode with no submission."""
 
     reward: float | None = 0.0
@@ -18,7 +18,7 @@ class Outcome(Record):
     correct: bool = False
 
 
-class Play:
+class TrainerEpisode:
     def __init__(self, env: KernelEnv, task: Task, formula: Formula) -> None:
         self._episode, self._formula, self._pay = env.reset(task), formula, settings_of(env).rules.pay
         self._failure = ""
@@ -31,14 +31,14 @@ class Play:
             self._failure = f"{name} failed with {error!r}"
             raise
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> EpisodeOutcome:
         submissions = self._episode.submissions
         rewards = [
             submission_reward(StoredSubmission(kernel_code=each.kernel_code, verdict=each.verdict), self._formula)
             for each in submissions
         ]
         reward = None if self._failure else episode_reward(rewards, self._pay)
-        return Outcome(
+        return EpisodeOutcome(
             reward=reward,
             unmeasured_because=f"{self._episode.task.id}: {self._why_unmeasured()}" if reward is None else "",
             submitted=bool(submissions),
