@@ -61,7 +61,9 @@ def rollout(
     strict_tools: Annotated[bool, _option(SAMPLING, "Constrain calls to the schemas.", "--strict-tools")] = False,
     logprobs: Annotated[bool, _option(SAMPLING, "Store each reply's logprobs.", "--logprobs")] = False,
     token_ids: Annotated[bool, _option(SAMPLING, "Store each prompt's and reply's token ids.", "--token-ids")] = False,
-    max_turns: Annotated[int | None, _option(EPISODES, "By default twice the submissions, plus four.")] = None,
+    max_turns: Annotated[
+        int | None, _option(EPISODES, "By default twice the submissions, plus four and added tools' budgets.")
+    ] = None,
     max_episode_tokens: Annotated[int | None, _option(EPISODES, "For all of its replies together.")] = None,
     max_episode_time: Annotated[
         float | None, _option(EPISODES, "For all of its replies together.", metavar="SECONDS")

@@ -72,7 +72,9 @@ class Policy(_Options):
     extra_body: dict[str, JsonValue] = Field(default={}, description="added to every request")
     max_tokens: int | None = Field(default=None, gt=0, description="for one reply")
     max_tokens_field: TokensField = "max_tokens"
-    max_turns: int | None = Field(default=None, gt=0, description="by default twice the submissions, plus four")
+    max_turns: int | None = Field(
+        default=None, gt=0, description="by default twice the submissions, plus four and added tools' budgets"
+    )
     max_episode_tokens: int | None = Field(default=None, ge=16, description="for an episode's replies together")
     max_episode_s: float | None = Field(default=None, gt=0, description="for an episode's replies together")
     send_reasoning: bool = Field(default=True, description="it is stored either way")
