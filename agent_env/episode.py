@@ -11,10 +11,10 @@ from typing import Any
 from pydantic import Field
 
 from agent_env.errors import SetupError
+from agent_env.execution.executor import Executor
 from agent_env.jobs import ValidateJob
 from agent_env.records import Device, EpisodeRules, Limits, Record, Status, Task, Verdict
 from agent_env.reward import episode_reward
-from agent_env.scorer import Scorer
 from agent_env.tools.arguments import SHOWN_CHARS, ToolError, parse_arguments
 from agent_env.tools.feedback import short_and_plain
 from agent_env.tools.prompt import prompt_messages
@@ -54,7 +54,7 @@ class Episode:
         device: Device,
         rules: EpisodeRules,
         limits: Limits,
-        scorer: Scorer,
+        executor: Executor,
         threads: ThreadPoolExecutor,
         registry: ToolRegistry,
     ) -> None:
@@ -62,8 +62,8 @@ class Episode:
         self.messages = prompt_messages(task, device, rules, limits, tool_budgets=registry.budgets)
         self.tools = tool_schemas(registry)
         self.submissions: tuple[Submission, ...] = ()
-        self._rules, self._scorer, self._threads, self._registry = rules, scorer, threads, registry
-        context = ToolContext(task, device, rules, limits, scorer.machine)
+        self._rules, self._executor, self._threads, self._registry = rules, executor, threads, registry
+        context = ToolContext(task, device, rules, limits, executor.machine)
         self._instances, self._calls_left = {tool: tool(context) for tool in registry}, registry.budgets
         # Parallel calls take turns, so that they can't overspend, and "last" is the last that the model wrote.
         self._turn, self._async_turn = threading.Lock(), asyncio.Lock()
@@ -120,7 +120,7 @@ class Episode:
     def _submit(self, tool: SubmitKernel, arguments: SubmitArguments) -> Step:
         if self.done:
             return self._error("no submissions are left, so this was not scored. Stop here.")
-        verdict = self._scorer.run(tool.job(arguments))
+        verdict = self._executor.run(tool.job(arguments))
         self.submissions += (Submission(kernel_code=arguments.kernel_code, verdict=verdict),)
         budget = "" if self._rules.one_shot else f"\nSubmissions left: {self.submissions_left}."
         observation = tool.feedback(arguments, verdict) + budget + " The episode is over." * self.done
@@ -134,7 +134,7 @@ class Episode:
         with _bugs_as_errors(tool):
             arguments = parse_arguments(tool.arguments, given, tool.usage())
             job = tool.job(arguments)
-        result = None if job is None else self._scorer.run(job)
+        result = None if job is None else self._executor.run(job)
         self._calls_left[tool.name] -= 1
         with _bugs_as_errors(tool):
             feedback = short_and_plain(tool.feedback(arguments, result))
@@ -160,4 +160,4 @@ def _bugs_as_errors(tool: Tool) -> Iterator[None]:
 def validate_task_of(episode: Episode) -> asyncio.Future[Verdict]:
     """Whether its task is fit to be scored. Waits its turn among the submissions."""
     job = ValidateJob(task=episode.task)
-    return asyncio.get_running_loop().run_in_executor(episode._threads, episode._scorer.run, job)
+    return asyncio.get_running_loop().run_in_executor(episode._threads, episode._executor.run, job)

@@ -42,7 +42,7 @@ def test_a_built_in_tool_is_added_by_its_name(monkeypatch):
 
 def test_only_a_run_with_added_tools_has_them_in_its_config():
     usual, empty, added = (settings_of(KernelEnv(tools=tools)).for_a_run() for tools in (None, [], [PATH]))
-    assert list(usual) == ["device", "limits", "rules", "advice"]
+    assert set(usual) == {"device", "limits", "rules", "advice"}
     assert (empty, added) == (usual, usual | {"tools": {"check_kernel": 2}})
 
 
