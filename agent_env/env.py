@@ -32,6 +32,7 @@ from agent_env.remote.access import checked_url
 from agent_env.remote.wire import flat
 from agent_env.settings import NamedServer, Settings
 from agent_env.tasks.catalog import load_task
+from agent_env.tools.registry import ToolName, ToolRegistry
 
 TaskName = Task | str | os.PathLike[str]
 DEFAULT_SUBMISSIONS = 4
@@ -68,6 +69,7 @@ class KernelEnv:
         pay: Whether an episode earns the reward of its best submission or of its last.
         free_compile_errors: A submission that fails to compile spends no budget.
         one_shot: An episode has a single submission, and the model gets no feedback.
+        tools: Tools to add to the default two: each a built-in tool's name, `module:attribute`, or a `Tool` subclass.
     """
 
     _running: _Running | None
@@ -88,6 +90,7 @@ class KernelEnv:
         pay: Pay = "best",
         free_compile_errors: bool = False,
         one_shot: bool = False,
+        tools: Iterable[ToolName] | None = None,
     ) -> None:
         if server is not None and ray is not None:
             raise InputError("name a server or a Ray cluster, not both. To use both, start the server with --ray.")
@@ -123,6 +126,7 @@ class KernelEnv:
                 rules=rules,
                 server=None if server is None else NamedServer(url=checked_url(server), named=named),
                 ray=None if ray is None else checked_address(ray),
+                tools=ToolRegistry.adding(tools),
             )
         )
 
@@ -130,7 +134,13 @@ class KernelEnv:
         """Start an episode on a built-in task's id, a task file, or a `Task`."""
         loaded, running, settings = load_task(task), self._start(), self._settings
         return Episode(
-            loaded, target_of(self), settings.rules, settings.scoring.limits, running.executor, running.threads
+            loaded,
+            target_of(self),
+            settings.rules,
+            settings.scoring.limits,
+            running.executor,
+            running.threads,
+            settings.tools,
         )
 
     def score(self, task: TaskName, kernel_code: str) -> Verdict:

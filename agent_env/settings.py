@@ -2,8 +2,11 @@
 
 from typing import Any, Self
 
+from pydantic import InstanceOf
+
 from agent_env.records import EpisodeRules, Record, ScoringOptions
 from agent_env.remote.wire import ServerInfo
+from agent_env.tools.registry import ToolRegistry
 
 
 class NamedServer(Record):
@@ -18,6 +21,7 @@ class Settings(Record):
     rules: EpisodeRules
     server: NamedServer | None = None
     ray: str | None = None
+    tools: InstanceOf[ToolRegistry] = ToolRegistry()
 
     def for_a_run(self) -> dict[str, Any]:
         """What shapes an episode or a verdict, and so must not change when a run is resumed."""
@@ -26,6 +30,8 @@ class Settings(Record):
         if not self.rules.tf32:
             # A stored config without the key had TF32 off, and must compare as equal.
             del config["rules"]["tf32"]
+        if self.tools.added:
+            config["tools"] = self.tools.budgets
         return config
 
     def on_the_terms_of(self, server: NamedServer, agreed: ServerInfo) -> Self:

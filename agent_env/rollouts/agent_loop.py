@@ -45,7 +45,7 @@ class AgentLoop:
         self, episode_id: str, episode: Episode, prompt: list[dict[str, str]], context: RolloutContext
     ) -> None:
         self._id, self._episode, self._context, self._policy = episode_id, episode, context, context.policy
-        self._history = History(prompt)
+        self._history = History(prompt, [tool["function"]["name"] for tool in episode.tools])
         self._tools = [_strict(tool) if context.policy.strict_tools else tool for tool in episode.tools]
         self._tokens_left, self._seconds_left = context.policy.max_episode_tokens, context.policy.max_episode_s
 
@@ -147,7 +147,7 @@ class AgentLoop:
     async def _after_no_call(self, reply: Reply) -> Stop | None:
         if reply.refused:
             return Stop("refusal")
-        if not reply.calls_in_text:
+        if not self._transcript.turns[-1].calls_in_text:
             return Stop("model_stopped" if reply.text.strip() else "empty_reply")
         # Once the parser is known to work, a call that it can't read is the model's fault, and no way out of a 0.
         if reply.invalid_json_in_text or await self._parser_works():
@@ -190,4 +190,7 @@ class AgentLoop:
 
 
 def _strict(tool: Json) -> Json:
-    return tool | {"function": tool["function"] | {"strict": True}}
+    """Strict mode has no optional arguments."""
+    parameters = tool["function"]["parameters"]
+    required = {"required": list(parameters["properties"])}
+    return tool | {"function": tool["function"] | {"parameters": parameters | required, "strict": True}}
