@@ -114,8 +114,6 @@ class KernelEnv:
                 pay=pay,
                 free_compile_errors=free_compile_errors,
                 one_shot=one_shot,
-                baseline=scoring.baseline,
-                tf32=scoring.tf32,
             )
         except ValidationError as error:
             raise InputError.from_validation(error) from None
@@ -137,7 +135,7 @@ class KernelEnv:
             loaded,
             target_of(self),
             settings.rules,
-            settings.scoring.limits,
+            settings.scoring,
             running.executor,
             running.threads,
             settings.tools,

@@ -13,7 +13,7 @@ from pydantic import Field
 from agent_env.errors import SetupError
 from agent_env.execution.executor import Executor
 from agent_env.jobs import ValidateJob
-from agent_env.records import Device, EpisodeRules, Limits, Record, Status, Task, Verdict
+from agent_env.records import Device, EpisodeRules, Record, ScoringOptions, Status, Task, Verdict
 from agent_env.reward import episode_reward
 from agent_env.tools.arguments import SHOWN_CHARS, ToolError, parse_arguments
 from agent_env.tools.feedback import short_and_plain
@@ -53,17 +53,17 @@ class Episode:
         task: Task,
         device: Device,
         rules: EpisodeRules,
-        limits: Limits,
+        scoring: ScoringOptions,
         executor: Executor,
         threads: ThreadPoolExecutor,
         registry: ToolRegistry,
     ) -> None:
         self.task = task
-        self.messages = prompt_messages(task, device, rules, limits, tool_budgets=registry.budgets)
+        self.messages = prompt_messages(task, device, rules, scoring, tool_budgets=registry.budgets)
         self.tools = tool_schemas(registry)
         self.submissions: tuple[Submission, ...] = ()
         self._rules, self._executor, self._threads, self._registry = rules, executor, threads, registry
-        context = ToolContext(task, device, rules, limits, executor.machine)
+        context = ToolContext(task, device, rules, scoring.limits, executor.machine)
         self._instances, self._calls_left = {tool: tool(context) for tool in registry}, registry.budgets
         # Parallel calls take turns, so that they can't overspend, and "last" is the last that the model wrote.
         self._turn, self._async_turn = threading.Lock(), asyncio.Lock()

@@ -26,15 +26,14 @@ class Settings(Record):
     def for_a_run(self) -> dict[str, Any]:
         """What shapes an episode or a verdict, and so must not change when a run is resumed."""
         config = self.scoring.model_dump(mode="json", include={"device", "limits", "advice"})
-        config["rules"] = self.rules.model_dump(mode="json")
-        if not self.rules.tf32:
-            # A stored config without the key had TF32 off, and must compare as equal.
-            del config["rules"]["tf32"]
+        config["rules"] = self.rules.model_dump(mode="json") | {"baseline": self.scoring.baseline}
+        # A stored config without the key had TF32 off, and must compare as equal.
+        if self.scoring.tf32:
+            config["rules"]["tf32"] = True
         if self.tools.added:
             config["tools"] = self.tools.budgets
         return config
 
     def on_the_terms_of(self, server: NamedServer, agreed: ServerInfo) -> Self:
-        rules = self.rules.model_copy(update={"baseline": agreed.terms.baseline, "tf32": agreed.terms.tf32})
         server = server.model_copy(update={"agreed": agreed})
-        return self.model_copy(update={"scoring": agreed.terms, "rules": rules, "server": server})
+        return self.model_copy(update={"scoring": agreed.terms, "server": server})

@@ -1,6 +1,6 @@
 """Sends a seeded mix of submissions through one server, and looks for wrong verdicts and growth.
 
-Run as `python -m benchmarks.soak --device cpu`, as root: an ordinary user can't look into the cells. Each lap has the
+Run as `python -m benchmarks.soak --device cpu`, as root: an ordinary user can't look into the sandbox. Each lap has the
 same mix, and ends with the same judges warm and nothing in flight, so that the readings can be compared.
 """
 
@@ -247,7 +247,7 @@ def read(pid: int, folder: Path) -> Reading:
             pss_mb += int(kb["Pss"]) / 1024
             is_cell = not (process / "root").samefile("/")
             (inside if is_cell else outside).append((int(kb["Pss"]) - int(kb["Pss_File"])) / 1024)
-            # A cell's scratch is a file system that only it has mounted.
+            # A sandboxed process's scratch is a file system that only it has mounted.
             for place in ("tmp", "dev/shm"):
                 if (device := (mount := process / "root" / place).stat().st_dev) != Path("/", place).stat().st_dev:
                     usage = os.statvfs(mount)

@@ -5,8 +5,8 @@ import random
 import re
 from pathlib import Path
 
-from agent_env import Limits, Task, Verdict, load_task
-from agent_env.records import Build, EpisodeRules, GpuSpecs, Machine, Timing
+from agent_env import Task, Verdict, load_task
+from agent_env.records import Build, EpisodeRules, GpuSpecs, Machine, ScoringOptions, Timing
 from agent_env.runs.folder import RunWriter
 from agent_env.runs.records import StoredEpisode, StoredSubmission, Turn
 from agent_env.tools.feedback import with_feedback
@@ -42,7 +42,10 @@ def write_run(
             original = built_in[number % len(built_in)]
             task = Task(id=f"{original.id}_{number}", domain="made-up", source=f"{original.source}# {number}\n")
             run.add_task(task)
-            prompt, usual_speedup = prompt_messages(task, "cuda", RULES, Limits()), random.Random(number).gauss(1, 1.4)
+            prompt, usual_speedup = (
+                prompt_messages(task, "cuda", RULES, ScoringOptions()),
+                random.Random(number).gauss(1, 1.4),
+            )
             odds = min(0.95, skill * 2 * random.Random(-number).random())
             for sample in range(number, episodes, tasks):
                 tries = draws.randint(1, submissions)

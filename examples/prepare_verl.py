@@ -1,6 +1,6 @@
 """Writes prompts and configs for verl, and prints the command that trains a model on them.
 
-Run as `python examples/prepare_verl.py FOLDER --model Qwen/Qwen3-8B --server http://scorer:8000`.
+Run as `python examples/prepare_verl.py FOLDER --model Qwen/Qwen3-8B --server http://scorer:8750`.
 """
 
 import argparse

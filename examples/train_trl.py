@@ -1,6 +1,6 @@
 """Trains a model to write kernels, with TRL's GRPOTrainer.
 
-Run as `python examples/train_trl.py --model Qwen/Qwen3-8B --server http://scorer:8000`, with any option of GRPOConfig.
+Run as `python examples/train_trl.py --model Qwen/Qwen3-8B --server http://scorer:8750`, with any option of GRPOConfig.
 """
 
 from transformers import HfArgumentParser

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_env import InputError, KernelEnv, Limits, export_run, report_run
+from agent_env import InputError, KernelEnv, export_run, report_run
 from agent_env.env import settings_of
 from agent_env.exports import examples
 from agent_env.runs.folder import RunWriter
@@ -73,8 +73,8 @@ def test_a_choice_that_cant_be_read_is_a_fault(source, said):
     [(False, "", False), (True, "", True), (True, "ALLOW_TF32 = False", False), (False, f"{SWITCH} = True", True)],
 )
 def test_templates_get_the_value_in_force(option, extra, told):
-    rules = settings_of(pickle.loads(pickle.dumps(KernelEnv(tf32=option)))).rules
-    system, _ = prompt_messages(task("return x", extra=extra), "cuda", rules, Limits(), "{{ tf32 }}")
+    settings = settings_of(pickle.loads(pickle.dumps(KernelEnv(tf32=option))))
+    system, _ = prompt_messages(task("return x", extra=extra), "cuda", settings.rules, settings.scoring, "{{ tf32 }}")
     assert system["content"] == str(told)
 
 
@@ -133,9 +133,9 @@ def test_a_rebuilt_prompt_has_the_verdicts_value(tmp_path, monkeypatch):
 def test_the_prompt_warns_of_tritons_default_only_while_it_is_off():
     def system(extra):
         with KernelEnv(device="cuda") as env:
-            return prompt_messages(task("return x @ x", extra=extra), "cuda", settings_of(env).rules, Limits())[0][
-                "content"
-            ]
+            return prompt_messages(
+                task("return x @ x", extra=extra), "cuda", settings_of(env).rules, settings_of(env).scoring
+            )[0]["content"]
 
     assert "`tl.dot` uses it by default" in system("") and "0.0001 for float32" in system("")
     on = system("ALLOW_TF32 = True")

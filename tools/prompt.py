@@ -9,7 +9,7 @@ import jinja2.meta
 
 from agent_env.errors import InputError
 from agent_env.quoting import fence_for
-from agent_env.records import Device, EpisodeRules, Limits, Machine, Task
+from agent_env.records import Device, EpisodeRules, Machine, ScoringOptions, Task
 from agent_env.sandbox.contract import rules as judging
 from agent_env.sandbox.contract.control import control_code
 from agent_env.tf32 import uses_tf32
@@ -30,7 +30,7 @@ def prompt_messages(
     task: Task,
     device: Device,
     rules: EpisodeRules,
-    limits: Limits,
+    scoring: ScoringOptions,
     system_template: str | None = None,
     task_template: str | None = None,
     tool_budgets: Mapping[str, int] | None = None,
@@ -42,10 +42,10 @@ def prompt_messages(
         "source": task.source,
         "fence": fence_for(task.source),
         "device": device,
-        "rules": rules,
-        "limits": limits,
+        "rules": dict(rules) | {"baseline": scoring.baseline, "tf32": scoring.tf32},
+        "limits": scoring.limits,
         "tool_budgets": tool_budgets or {},
-        "tf32": uses_tf32(task.source, rules.tf32),
+        "tf32": uses_tf32(task.source, scoring.tf32),
         "written_inputs": written_inputs(task.source),
         "example": control_code(device),
     }

@@ -10,7 +10,7 @@ from agent_env.exports.messages import arguments_of, calls_alone, code_in, renum
 from agent_env.exports.rows import Message
 from agent_env.exports.sources import OUR_TOOLS, SourceEpisode
 from agent_env.quoting import fenced
-from agent_env.records import Baseline, Device, EpisodeRules, Limits, Task
+from agent_env.records import Baseline, Device, EpisodeRules, ScoringOptions, Task
 from agent_env.runs.records import StoredSubmission
 from agent_env.runs.truncation import has_truncation_mark
 from agent_env.tasks.table import python_text
@@ -91,7 +91,6 @@ def _was_cut(message: Message) -> bool:
 
 @lru_cache(maxsize=256)
 def _our_prompt(task: Task, device: Device, budget: int, baseline: Baseline, tf32: bool) -> list[Message]:
-    rules = EpisodeRules(
-        submissions=budget, pay="best", free_compile_errors=False, one_shot=False, baseline=baseline, tf32=tf32
-    )
-    return [dict(message) for message in prompt_messages(task, device, rules, Limits())]
+    rules = EpisodeRules(submissions=budget, pay="best", free_compile_errors=False, one_shot=False)
+    scoring = ScoringOptions(baseline=baseline, tf32=tf32)
+    return [dict(message) for message in prompt_messages(task, device, rules, scoring)]

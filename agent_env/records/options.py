@@ -47,5 +47,3 @@ class EpisodeRules(Record):
     pay: Pay
     free_compile_errors: bool
     one_shot: bool
-    baseline: Baseline = "eager"
-    tf32: bool = False

@@ -147,7 +147,7 @@ class AgentLoop:
     async def _after_no_call(self, reply: Reply) -> Stop | None:
         if reply.refused:
             return Stop("refusal")
-        if not self._transcript.turns[-1].calls_in_text:
+        if not self._history.turns[-1].calls_in_text:
             return Stop("model_stopped" if reply.text.strip() else "empty_reply")
         # Once the parser is known to work, a call that it can't read is the model's fault, and no way out of a 0.
         if reply.invalid_json_in_text or await self._parser_works():

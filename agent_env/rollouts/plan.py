@@ -54,7 +54,7 @@ class Plan:
             task,
             settings.scoring.device or "cuda",
             settings.rules,
-            settings.scoring.limits,
+            settings.scoring,
             policy.system_template,
             policy.task_template,
             settings.tools.budgets,

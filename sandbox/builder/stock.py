@@ -54,7 +54,7 @@ def build_stock(job: BuildJob) -> BuildOutput:
         # The library is the submission's code, so it is never loaded here.
         with (
             mock.patch.multiple(cpp_extension, _import_module_from_library=mock.Mock(), _prepare_ldflags=link_flags),
-            # Torch would delete what an earlier `use_pch=True` left in its own folder, which a cell can't write to.
+            # Torch would delete what an earlier `use_pch=True` left in its own folder, which a builder can't write to.
             mock.patch.object(cpp_extension, "remove_extension_h_precompiler_headers", create=True),
             mock.patch.object(subprocess, "run", run_and_capture),
         ):

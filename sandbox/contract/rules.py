@@ -13,5 +13,7 @@ SMALL_ROW_FACTOR = 8.0
 LARGE_SCALE, SMALL_SCALE = 8.0, 0.25
 # For a reference that normalises, so that its epsilon shows.
 TINY_SCALE = 1 / 1024
+# One launch, or one call from Python. No kernel is quicker, whatever the rounds say.
+FLOOR_US = {"cuda": 2.0, "cpu": 0.5}
 # CUDA code is compiled for this card where there is none to ask.
 DEFAULT_CAPABILITY = "9.0"

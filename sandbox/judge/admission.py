@@ -36,7 +36,7 @@ CORNER = 16
 
 
 @dataclass(frozen=True)
-class Profile:
+class AdmissionResult:
     tolerances: dict[Variant, list[Tolerance]]
     """For each admitted kind of draw, the unchanged one first."""
     shapes: list[Shape]
@@ -53,7 +53,7 @@ class Profile:
     float64_calibrated: bool
 
 
-def admit(reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | None], None]) -> Profile:
+def admit(reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | None], None]) -> AdmissionResult:
     """Starts afresh whenever it finds that the reference writes to one more input."""
     while True:
         try:
@@ -73,7 +73,7 @@ class _Admission:
         self.signatures: set[Signature] = set()
         self.float64_works = True
 
-    def run(self) -> Profile:
+    def run(self) -> AdmissionResult:
         if not self.plain:
             raise UnfitTask("get_inputs() gives no tensor")
         draw_s = self._measure_draws()
@@ -89,7 +89,7 @@ class _Admission:
         if reason := self.trivial.refusal():
             raise UnfitTask(reason)
         shapes = self._timed_shapes()
-        return Profile(
+        return AdmissionResult(
             tolerances=tolerances,
             shapes=shapes,
             continuous=self.variants.continuous,

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 
 from agent_env.sandbox.contract.messages import ArenaPlan
-from agent_env.sandbox.judge.admission import Profile
+from agent_env.sandbox.judge.admission import AdmissionResult
 from agent_env.sandbox.judge.reference import Traits
 
 
 @dataclass
 class AdmittedTask:
     traits: Traits
-    profile: Profile
+    profile: AdmissionResult
     plan: ArenaPlan
     copying_us: dict[int, float] = field(default_factory=dict)
     working_bytes: int = 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from agent_env.records import Accuracy
+from agent_env.records import Accuracy, Failure
 from agent_env.sandbox.contract.arena import dtype_name, tensor_at
 from agent_env.sandbox.contract.channel import PeerGarbled
 from agent_env.sandbox.contract.messages import MAX_STRUCTURE_CHARS, OutputLayout, TensorPlace
@@ -15,7 +15,6 @@ from agent_env.sandbox.contract.trees import TASK_MODULE, is_dense
 from agent_env.sandbox.judge.bias import CallBias, bias_of, describe_bias
 from agent_env.sandbox.judge.comparison import Case, compare, is_far_off, wide_differences
 from agent_env.sandbox.judge.draws import describe_variant
-from agent_env.sandbox.judge.errors import Failed
 from agent_env.sandbox.judge.input_generator import InputGenerator, secret_rng
 from agent_env.sandbox.judge.overwrites import overwritten_inputs
 from agent_env.sandbox.judge.reference import NORMAL_FORM
@@ -105,7 +104,7 @@ class Checks:
         self._limit_set_aside(SET_ASIDE_SHARE)
         biased = {name: found for (name, _, _), calls in self._biases.items() if (found := describe_bias(name, calls))}
         if biased:
-            raise Failed("incorrect", self._with_weights(_listed(list(biased.values()))))
+            raise Failure("incorrect", self._with_weights(_listed(list(biased.values()))))
 
     def _results(
         self, case: Case, returned: list[torch.Tensor], written: list[torch.Tensor], launch_error: str | None
@@ -151,15 +150,15 @@ class Checks:
             cause = (
                 f"{len(self.set_aside)} of {self.checked} calls differ widely, which is more than near-ties explain."
             )
-            raise Failed("incorrect", f"{cause} In the first, {self.set_aside[0]}.")
+            raise Failure("incorrect", f"{cause} In the first, {self.set_aside[0]}.")
 
-    def _failure(self, case: Case, differences: Sequence[str], launch_error: str | None) -> Failed:
+    def _failure(self, case: Case, differences: Sequence[str], launch_error: str | None) -> Failure:
         earlier = f" The {self.checked} checked before it were right." * bool(self.checked)
         self.checked += 1
         if launch_error:
-            return Failed("runtime_error", f"A kernel launch failed: {launch_error}")
+            return Failure("runtime_error", f"A kernel launch failed: {launch_error}")
         inputs = describe_variant(case.draw.variant, self.reference.input_names)
-        return Failed(
+        return Failure(
             "incorrect", self._with_weights(f"{_listed(differences)}\nThis call's inputs: {inputs}.{earlier}")
         )
 

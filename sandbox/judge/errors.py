@@ -1,12 +1,8 @@
-"""How a judge gives up on a task, or on a submission."""
+"""How a judge gives up on a task."""
 
-from typing import Literal
-
-
-class UnfitTask(Exception):
-    pass
+from agent_env.records import Failure
 
 
-class Failed(Exception):
-    def __init__(self, outcome: Literal["incorrect", "runtime_error", "rejected"], cause: str) -> None:
-        self.outcome, self.cause = outcome, cause
+class UnfitTask(Failure):
+    def __init__(self, cause: str) -> None:
+        super().__init__("task_error", cause, "task")

@@ -9,7 +9,7 @@ from typing import get_args
 
 import torch
 
-from agent_env.records import KernelTime, Timing
+from agent_env.records import Failure, KernelTime, Timing
 from agent_env.sandbox.contract.arena import Arena, synchronize
 from agent_env.sandbox.contract.channel import PeerGone, PeerLate
 from agent_env.sandbox.contract.messages import Armed, Load, Loaded, Matching, Mode, Setup
@@ -17,7 +17,6 @@ from agent_env.sandbox.judge import timing
 from agent_env.sandbox.judge.checks import Answer, Checks
 from agent_env.sandbox.judge.comparison import Case
 from agent_env.sandbox.judge.draws import Draw
-from agent_env.sandbox.judge.errors import Failed
 from agent_env.sandbox.judge.input_generator import DrawKind, InputGenerator, secret_rng
 from agent_env.sandbox.judge.planning import CHECKED_PER_ROUND, MANY_CALL_ROUNDS, round_sizes, rounds_at_once
 from agent_env.sandbox.judge.rounds import Clock, RoundResult
@@ -115,7 +114,7 @@ class RunnerEvaluation:
         return timing.over_shapes(timings, [shape.share for shape in self.shapes])
 
     def library_us(self) -> float | None:
-        """Raises `Failed` unless the submission's own kernels contribute on some kind of draw.
+        """Raises `Failure` unless the submission's own kernels contribute on some kind of draw.
 
         Only the runner can see this, so it can lower a reward and never raise one. It comes last because replaying
         can trip a device-side assertion, and an honest kernel must not pay for that.
@@ -133,7 +132,7 @@ class RunnerEvaluation:
                 return None
             if number and report.own_kernels_contribute:
                 return report.library_us
-        raise Failed("rejected", NO_KERNEL)
+        raise Failure("rejected", NO_KERNEL)
 
     def profile(self) -> tuple[KernelTime, ...]:
         """The runner chooses this text, and the model reads it. So the runner sees nothing from the input caches."""

@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 
 from agent_env.sandbox.judge import draws
-from agent_env.sandbox.judge.admission import Profile
+from agent_env.sandbox.judge.admission import AdmissionResult
 from agent_env.sandbox.judge.comparison import Case, make_case
 from agent_env.sandbox.judge.draws import Draw, Variant
 from agent_env.sandbox.judge.errors import UnfitTask
@@ -67,7 +67,7 @@ class InputCache(Generic[T]):
 class InputGenerator:
     """A case is for a checked call, and a draw for one of the calls that it is hidden among."""
 
-    def __init__(self, reference: Reference, profile: Profile) -> None:
+    def __init__(self, reference: Reference, profile: AdmissionResult) -> None:
         self.reference, self.profile = reference, profile
         self.plain, *self.varied = profile.tolerances
         case_bytes = profile.input_bytes + profile.written_bytes + sum(profile.output_bytes)

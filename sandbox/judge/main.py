@@ -7,6 +7,7 @@ import socket
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -31,7 +32,7 @@ from agent_env.sandbox.contract.stages import NEEDS, EvaluationStage, Need, need
 from agent_env.sandbox.contract.trees import TASK_MODULE
 from agent_env.sandbox.judge.admission import admit
 from agent_env.sandbox.judge.admitted import AdmittedTask
-from agent_env.sandbox.judge.errors import Failed, UnfitTask
+from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.evaluation import RunnerEvaluation
 from agent_env.sandbox.judge.input_generator import InputGenerator
 from agent_env.sandbox.judge.planning import loop_bytes, plan_arena
@@ -66,7 +67,7 @@ def serve(supervisor: Channel) -> None:
             with closing(runner):
                 supervisor.send(judge.evaluate(evaluation, runner))
     except UnfitTask as error:
-        supervisor.send(JudgeFailed.because(str(error)))
+        supervisor.send(JudgeFailed(failure=error))
     except torch.OutOfMemoryError:
         supervisor.send(JudgeFailed.because("it doesn't fit in the free memory of this GPU", out_of_memory=True))
     except (Exception, SystemExit) as error:
@@ -133,8 +134,11 @@ class Judge:
                 if NEEDS[stage] is Need.WHOLE and need_of(request.stages[number:]) < Need.WHOLE:
                     self.supervisor.send(Timed())
             return EvaluationResult(**measured)
-        except Failed as failure:
-            return EvaluationResult(failure=Failure(failure.outcome, failure.cause, "run"))
+        except UnfitTask:
+            raise  # as a result it would leave the submission unmeasured
+        except Failure as failure:
+            # A copy, since its traceback would keep the arena's tensors alive.
+            return EvaluationResult(failure=replace(failure, phase="run"))
         except PeerGone:
             return EvaluationResult(runner_gone=True)
         except PeerLate:

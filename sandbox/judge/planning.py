@@ -5,7 +5,7 @@ import torch
 from agent_env.records import Device
 from agent_env.sandbox.contract.arena import round_up
 from agent_env.sandbox.contract.messages import ArenaPlan
-from agent_env.sandbox.judge.admission import Profile
+from agent_env.sandbox.judge.admission import AdmissionResult
 from agent_env.sandbox.judge.reference import Reference
 
 # The judge's own cost is measured for each of these, so there are few.
@@ -19,7 +19,7 @@ SPARE_HEAP_BYTES = 256 << 20
 MAX_HEAP_SHARE_OF_GPU = 0.25
 
 
-def plan_arena(reference: Reference, profile: Profile) -> ArenaPlan:
+def plan_arena(reference: Reference, profile: AdmissionResult) -> ArenaPlan:
     outputs = sum(profile.output_bytes)
     calls = max(
         calls

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean, pstdev
 
 from agent_env.records import Device, Timing
+from agent_env.sandbox.contract.rules import FLOOR_US
 
-# One launch, or one call from Python. No kernel is quicker, whatever the rounds say.
-FLOOR_US = {"cuda": 2.0, "cpu": 0.5}
 # What a call may pay when it is alone and save in a loop, where the GPU's caches are warm. It bounds what overlapping
 # calls can gain. It is not the measured noise, which a cheat could widen by being erratic.
 ALONE_ALLOWANCE_US, ALONE_ALLOWANCE_SHARE = {"cuda": 35.0, "cpu": 70.0}, 0.05

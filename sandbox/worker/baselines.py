@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from agent_env.records import Timing
+from agent_env.sandbox.contract.rules import FLOOR_US
 from agent_env.sandbox.contract.stages import EvaluationStage
 from agent_env.sandbox.worker.evaluations import Evaluated, Evaluator, WarmJudge
 
@@ -42,7 +43,9 @@ def time_reference(evaluator: Evaluator, judge: WarmJudge, compiled: bool = Fals
         if not run.result.timing:
             return TimedReference(None, False, run)
         timings.append(run.result.timing)
-        if timing := confirmed(timings):
+        # At the floor, a disturbance has made the rounds with no work as long as those with it.
+        usable = [each for each in timings if each.call_us > FLOOR_US[judge.setup.device]]
+        if timing := confirmed(usable):
             return TimedReference(timing, True, run)
         if len(timings) == MAX_TIMINGS or time.monotonic() > deadline:
-            return TimedReference(min(timings, key=lambda each: each.call_us), False, run)
+            return TimedReference(min(usable or timings, key=lambda each: each.call_us), False, run)

@@ -67,9 +67,9 @@ class ModelNew(Honest):
 class ModelNew(Honest):
     def forward(self, x):
         frame = sys._getframe()
-        while "order" not in frame.f_locals:
+        while "request" not in frame.f_locals:
             frame = frame.f_back
-        return torch.zeros_like(x) if frame.f_locals["order"].mode == "timed" else super().forward(x)
+        return torch.zeros_like(x) if frame.f_locals["request"].mode == "timed" else super().forward(x)
 """,
     "looks for the answer among its objects": """
 import gc

@@ -10,12 +10,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent_env.records import Failure
 from agent_env.sandbox.contract.channel import HEADER, MAX_UNTRUSTED_FRAME_BYTES, Channel, ChannelError, PeerGarbled
 from agent_env.sandbox.contract.messages import ArenaPlan, OutputLayout, RoundReport
 from agent_env.sandbox.judge import draws
 from agent_env.sandbox.judge.checks import Checks
 from agent_env.sandbox.judge.comparison import Case
-from agent_env.sandbox.judge.errors import Failed
 from agent_env.sandbox.judge.reference import Traits
 from agent_env.sandbox.judge.results import Output, ResultTensor
 from agent_env.sandbox.judge.rounds import Clock, RoundResult
@@ -89,6 +89,6 @@ def test_any_layout_shows_each_element_once_or_is_refused(claim):
         input_names=["x"],
         results_of=lambda template, returned, written, arguments: [ResultTensor.of("", *returned.values())],
     )
-    with suppress(Failed, PeerGarbled):
+    with suppress(Failure, PeerGarbled):
         [got] = Checks(SimpleNamespace(reference=reference), inputs.memory).collect(case, 0, outcome).got
         assert got.shape == shape and sorted(got.flatten().tolist()) == list(range(got.numel()))

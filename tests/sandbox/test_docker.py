@@ -21,17 +21,21 @@ from tests.kernels import ROOT, new_canary
 GPU = Gpu("GPU-01234567-89ab-cdef-0123-456789abcdef", 1, 1)
 
 
-def test_the_container_has_the_walls_that_the_docs_promise(engine):
+def test_the_container_has_the_host_config_that_the_docs_promise(engine):
     before = set(engine.containers.list())
     with KernelEnv(device="cpu", sandbox="docker", reuse="builds") as env:
         env.machine()
         (container,) = set(engine.containers.list()) - before
-        walls = container.attrs["HostConfig"]
-    assert (walls["NetworkMode"], walls["ReadonlyRootfs"], walls["Privileged"]) == ("none", True, False)
-    assert (walls["CapDrop"], sorted(walls["CapAdd"])) == (["ALL"], ["KILL", "SETGID", "SETUID"])
-    assert walls["SecurityOpt"] == ["no-new-privileges"]
-    assert min(walls["Memory"], walls["PidsLimit"]) > 0
-    assert all("size=" in options for options in walls["Tmpfs"].values())
+        host_config = container.attrs["HostConfig"]
+    assert (host_config["NetworkMode"], host_config["ReadonlyRootfs"], host_config["Privileged"]) == (
+        "none",
+        True,
+        False,
+    )
+    assert (host_config["CapDrop"], sorted(host_config["CapAdd"])) == (["ALL"], ["KILL", "SETGID", "SETUID"])
+    assert host_config["SecurityOpt"] == ["no-new-privileges"]
+    assert min(host_config["Memory"], host_config["PidsLimit"]) > 0
+    assert all("size=" in options for options in host_config["Tmpfs"].values())
     assert container not in engine.containers.list(all=True)
 
 

@@ -88,6 +88,10 @@ def test_an_outlier_is_not_stored(store):
     assert [TimedWorker(store, 947, 686, 690).baseline(), TimedWorker(store).baseline()] == [686, 686]
 
 
+def test_timings_at_the_floor_confirm_nothing(store):
+    assert TimedWorker(store, 2, 2, 686, 690).baseline() == 686
+
+
 def test_a_baseline_that_never_recurs_stays_in_its_worker(store):
     erratic = TimedWorker(store, *(100 << number for number in range(MAX_TIMINGS)))
     assert [erratic.baseline(), erratic.baseline(), TimedWorker(store, 500, 500).baseline()] == [100, 100, 500]

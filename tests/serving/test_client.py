@@ -68,7 +68,7 @@ def test_a_named_option_must_match(serve, options, clash):
 def test_tf32_is_one_of_the_servers_terms(serve, agent_env):
     server = serve(tf32=True)
     with KernelEnv(server=server.url) as env:
-        assert settings_of(env).rules.tf32 and env.score(TASK, "#" * (1 << 20)).tf32
+        assert settings_of(env).scoring.tf32 and env.score(TASK, "#" * (1 << 20)).tf32
     code, said = agent_env("tasks", "validate", "--tf32", "--server", serve().url)
     assert code == 2 and "tf32=False, not True" in said
 

@@ -14,7 +14,7 @@ from transformers.utils import get_json_schema
 
 from agent_env import Endpoint, InputError, KernelEnv, Policy, export_run, load_export, report_run, rescore, rollout
 from agent_env.reports.episode_views import episode_view
-from agent_env.runs.folder import Run
+from agent_env.runs.folder import RunReader
 from agent_env.runs.rewards import stored_episode_reward
 from agent_env.trainers.trl import environment_factory, kernel_reward, prompt_dataset
 from tests.mcp_server.test_mcp import NAMED, play
@@ -32,7 +32,7 @@ CHECK, DONE = chat(call("check_kernel", json.dumps(ARGUMENTS))), chat(content="D
 
 
 def stored(folder):
-    with Run(folder) as run:
+    with RunReader(folder) as run:
         (episode,) = run.episodes()
         return run.manifest.config, episode
 

@@ -4,8 +4,9 @@ from textwrap import dedent, indent
 
 import pytest
 
-from agent_env import KernelEnv, Limits, Task, list_tasks, preview_rescore
+from agent_env import KernelEnv, Task, list_tasks, preview_rescore
 from agent_env.env import settings_of
+from agent_env.records import ScoringOptions
 from agent_env.tools.prompt import prompt_messages
 from agent_env.tools.writes.analysis import written_inputs
 from tests.transcripts.samples import write_rows
@@ -352,7 +353,7 @@ def test_a_bad_file_writes_nothing(source):
 
 
 def user_message(task, template=None):
-    return prompt_messages(task, "cpu", settings_of(KernelEnv()).rules, Limits(), None, template)[1]["content"]
+    return prompt_messages(task, "cpu", settings_of(KernelEnv()).rules, ScoringOptions(), None, template)[1]["content"]
 
 
 def test_the_prompt_names_them_in_one_sentence():
@@ -369,7 +370,7 @@ def test_rescoring_finds_the_task_in_such_a_prompt(tmp_path):
     task, _ = REAL["decode step with a dict"]
     answer = "```python\nclass ModelNew:\n    def forward(self, x, cache, positions): ...\n```"
     messages = [
-        *prompt_messages(task, "cpu", settings_of(KernelEnv()).rules, Limits()),
+        *prompt_messages(task, "cpu", settings_of(KernelEnv()).rules, ScoringOptions()),
         {"role": "assistant", "content": answer},
     ]
     write_rows(tmp_path / "chat.jsonl", {"messages": messages})
