@@ -5,17 +5,23 @@ VERL := .venv/verl
 # verl's trainer also needs the last three. Its own extra for them brings video codecs too.
 VERL_PACKAGES := torch==2.13.0 verl==0.9.1 transformers==5.10.4 TransferQueue==0.1.11 cachetools pillow
 NEMO_GYM_PYTHON ?= python3.13
+# With 0 the tests run one after another.
+TEST_PROCESSES ?= 2
+PYTEST := $(BIN)/python -m pytest --numprocesses $(TEST_PROCESSES) --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-full test-openai2 test-verl test-verifiers test-nemo-gym lint
+.PHONY: demo test-quick test test-full test-openai2 test-verl test-verifiers test-nemo-gym lint
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
+test-quick: $(INSTALLED)
+	$(PYTEST) -m "not slow" $(PYTEST_ARGS)
+
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -m "not full" $(PYTEST_ARGS)
+	$(PYTEST) -m "not full" $(PYTEST_ARGS)
 
 test-full: $(INSTALLED)
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
 
 test-openai2: $(INSTALLED)
 	$(BIN)/pip install --quiet --upgrade --target .venv/openai2 "openai<3"

@@ -10,6 +10,8 @@ from agent_env.sandbox.builder.toolchain import find_cuda_home
 from agent_env.sandbox.host.gpus import visible_gpus
 from tests.kernels import SECRET_NAME, new_canary
 
+pytest_plugins = ["tests.rigs.parallel", "tests.rigs.quick"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ[SECRET_NAME] = new_canary()

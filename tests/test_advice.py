@@ -29,6 +29,7 @@ class ModelNew: pass
 @pytest.mark.parametrize(
     ("flag", "path"), [("-O0", "fast"), pytest.param("-Werror=return-type", "stock", marks=pytest.mark.full)]
 )
+@pytest.mark.slow
 def test_ptxas_is_heard_even_with_no_gpu(monkeypatch, flag, path):
     if not find_cuda_home():
         pytest.skip("no nvcc")

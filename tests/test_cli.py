@@ -60,7 +60,13 @@ def test_a_wrong_kernel_exits_with_1():
         (["score", RELU, CPU_RELU], {"CXX": "false"}, 3, "compiler doesn't work"),
         (["score", RELU, CPU_RELU], {"AGENT_ENV_CACHE": "/dev/null/cache"}, 3, "can't be written"),
         (["score", RELU, CPU_RELU, "--sandbox", "docker"], {"DOCKER_HOST": "unix:///dev/null"}, 3, "no Docker engine"),
-        (["score", CASES / "submissions/python_syntax_error.py", CPU_RELU, "--device", "cpu"], {}, 4, "SyntaxError"),
+        pytest.param(
+            ["score", CASES / "submissions/python_syntax_error.py", CPU_RELU, "--device", "cpu"],
+            {},
+            4,
+            "SyntaxError",
+            marks=pytest.mark.alone,  # or it may also say that it waits for the CPU
+        ),
     ],
 )
 def test_a_mistake_gives_one_clear_line(arguments, variables, code, says):

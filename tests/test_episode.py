@@ -120,6 +120,7 @@ def test_the_gpus_specs_are_read_from_it(envs):
     assert gpu.name in text and f"(SMs): {gpu.multiprocessors}" in text and "GB/s" in text
 
 
+@pytest.mark.slow
 def test_with_no_gpu_an_episode_needs_a_device_and_a_score_does_not(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with KernelEnv(sandbox="local", reuse="builds") as env:
@@ -144,6 +145,7 @@ def test_threads_share_an_environment_and_a_pickled_copy_has_its_own(cpu):
     assert cpu.score(drift_task(), RIGHT).status == "correct"
 
 
+@pytest.mark.slow
 def test_the_callers_process_stays_clean():
     program = """
 import sys, agent_env

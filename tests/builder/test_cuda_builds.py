@@ -50,6 +50,7 @@ def test_a_toolkit_without_cublas_is_not_the_submissions_fault(compile_only):
     assert ("lacks" in verdict.feedback) != (find_cuda_home() / "include/cublas_v2.h").exists()
 
 
+@pytest.mark.alone  # it finds its build as the only new one in the cache
 def test_a_split_library_loads_and_reaches_the_cuda_runtime(compile_only):
     """As far as a launch gets with no GPU: the kernel is registered, and the runtime refuses it."""
     before = set(cache_folder().glob("builds-*/*"))

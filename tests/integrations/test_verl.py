@@ -241,6 +241,7 @@ def test_a_later_format_of_the_tools_config_is_refused():
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="Ray's namespaces need root")
+@pytest.mark.slow
 def test_the_examples_command_takes_really_scored_kernels_to_advantages(model, tmp_path, monkeypatch, capsys):
     lost = [submit("infra_error")]
     scripts = {

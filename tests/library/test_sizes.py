@@ -41,6 +41,7 @@ def faults_of(instance, sizes):
 
 
 @each_task
+@pytest.mark.slow
 def test_the_default_and_the_small_size_fit_and_are_labelled_truly(task):
     default, small = instances_of(task)[:2]
     sizes = footprint(default)

@@ -120,6 +120,7 @@ def test_one_shot_gives_no_feedback(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_each_start_that_calls_a_tool_adds_an_episode(tmp_path):
     play(lambda client: client.list_tools(), NAMED, "edge_dot", tmp_path, "--submissions", "9")
     for code in ("correct", "infra_error"):

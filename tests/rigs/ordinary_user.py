@@ -22,7 +22,7 @@ needed = sorted({ROOT, Path(sys.base_prefix), Path(sys.prefix)})
 closed = {home} | {folder for path in needed for folder in path.parents if not folder.stat().st_mode & stat.S_IXOTH}
 covered = [folder for folder in closed if not closed.intersection(folder.parents)]
 places = {path: path for path in needed if closed.intersection(path.parents)}
-places |= {home / "cache" / path.relative_to(cache): path for path in cache.glob("headers/*/[!.]*")}
+places |= {home / "cache" / path.relative_to(cache): path for path in cache.glob("headers/[!.]*/[!.]*")}
 sources = {target: os.open(source, os.O_PATH) for target, source in places.items()}
 for folder in covered:
     linux.mount("tmpfs", folder, "tmpfs", 0, "mode=755")

@@ -108,6 +108,7 @@ def test_a_terminal_shows_live_counts_and_ctrl_c_keeps_what_had_ended(tmp_path):
 
 
 @pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.full)])
+@pytest.mark.slow
 def test_killed_at_random_and_resumed_each_episode_is_there_once(run, tmp_path, kills):
     samples, chance, seen = 60 * kills, random.Random(kills), {}
     options = ["--samples", str(samples), "--concurrency", "8", "--json"]

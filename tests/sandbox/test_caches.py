@@ -113,6 +113,7 @@ def test_a_real_submission_is_timed_once_unless_the_caches_are_off(cpu):
     assert (fresh.status, fresh.cached, fresh.builds[0].cached) == ("correct", False, False)
 
 
+@pytest.mark.slow
 def test_another_triton_measures_again(tmp_path, monkeypatch):
     code, verdicts = behaviour(f"class ModelNew(Honest): name = {new_canary()!r}"), []
     for version in ("1.0", "2.0"):

@@ -71,7 +71,7 @@ def assert_stopped(env, unconfined):
 @pytest.fixture(params=["home", "working folder"])
 def users_folder(request):
     """Open to everybody, so that permissions are not what protects it."""
-    with tempfile.TemporaryDirectory(dir=Path.home() if request.param == "home" else Path.cwd()) as folder:
+    with tempfile.TemporaryDirectory(prefix=".", dir=Path.home() if request.param == "home" else Path.cwd()) as folder:
         os.chmod(folder, 0o777)
         yield Path(folder)
 

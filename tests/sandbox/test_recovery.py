@@ -139,6 +139,7 @@ def test_a_restarted_engine_costs_no_verdict(engine, lacking_docker, monkeypatch
             private.stop()
 
 
+@pytest.mark.slow
 def test_a_submission_that_kills_its_worker_is_blamed_and_its_neighbour_is_not():
     # Only possible with no sandbox. It stands for a fault in the kernel or the driver.
     with KernelEnv(device="cpu", sandbox="none", reuse="builds") as env:
@@ -147,6 +148,7 @@ def test_a_submission_that_kills_its_worker_is_blamed_and_its_neighbour_is_not()
     assert [(verdict.status, verdict.reward > 0) for verdict in verdicts] == [("rejected", False), ("correct", True)]
 
 
+@pytest.mark.slow
 def test_a_machine_that_breaks_gives_no_reward_and_can_heal(monkeypatch):
     code, name = dawdler(2)
     monkeypatch.setattr(station, "RESTART_PATIENCE_S", 0)

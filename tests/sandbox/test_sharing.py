@@ -136,6 +136,7 @@ def test_a_reference_that_fails_as_a_submission_is_found_out_once(envs, device):
     assert second.cause == first.cause
 
 
+@pytest.mark.slow
 def test_a_long_wait_for_the_device_is_told(caplog):
     with KernelEnv(device="cpu", sandbox="local") as env, ThreadPoolExecutor() as pool:
         env.machine()

@@ -11,6 +11,7 @@ from tests.kernels import ROOT, at_first_call, behaviour, drift_task
 from tests.rigs.processes import dawdler, descendants, named, parents, wait_until
 from tests.serving.rig import TOKEN, command
 
+pytestmark = pytest.mark.slow
 LIMIT = Limits().code_kb << 10
 MEASURED = {"kernel", "baseline", "accuracy", "seeds", "builds", "library_share", "queue_s", "total_s"}
 SUBMISSIONS = {

@@ -12,6 +12,7 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
     ("examples", "phases"),
     [(8, "fuzzing"), pytest.param(200, "examples,coverage,fuzzing,stateful", marks=pytest.mark.full)],
 )
+@pytest.mark.slow
 def test_generated_requests_get_documented_answers_and_no_5xx(serve, tmp_path, examples, phases):
     server = serve(token=TOKEN, max_episodes=100_000)
     options = ["--seed", "1", "--max-examples", str(examples), "--phases", phases, "--checks", CHECKS]

@@ -119,6 +119,7 @@ def advantages_of(trainer):
     return list(trainer._logs["advantages"])
 
 
+@pytest.mark.slow
 def test_the_example_takes_a_step_on_really_scored_kernels(model, steer, tmp_path, monkeypatch):
     (tmp_path / "task.py").write_text(f"{TASK.source}\n# {new_canary()}")  # so that no verdict is cached
     steer([[submit(RIGHT), submit(WRONG), FORGERY]])

@@ -89,6 +89,7 @@ def test_the_repair_of_mangled_code_changes_only_indentation(seed):
     ],
 )
 @pytest.mark.parametrize("length", [10_000, pytest.param(500_000, marks=pytest.mark.full)])
+@pytest.mark.slow
 def test_text_that_repeats_itself_does_not_hang(tmp_path, piece, length):
     """As a model's does when it degenerates."""
     text = "class Model:\nclass ModelNew:\n" + piece * (length // len(piece))

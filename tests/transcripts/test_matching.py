@@ -116,6 +116,7 @@ def test_a_built_in_variant_is_taken_only_where_its_sizes_are_stated(tmp_path):
         assert match(tmp_path, saying(f"{words}\n{block(code)}")) == (expected, "signature")
 
 
+@pytest.mark.slow
 def test_every_built_in_task_is_found_by_its_reference_at_any_size(tmp_path):
     tasks = list_tasks(sizes="all")[::7]
     rows = samples.write_rows(tmp_path / "pile.jsonl", *(prompted(block(task.source)) for task in tasks))
