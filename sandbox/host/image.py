@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from docker import DockerClient
 
 REPOSITORY = "kernel-agent-env"
-PACKAGE = Path(__file__).parents[2]
+PACKAGE = next(folder for folder in Path(__file__).parents if folder.name == "agent_env")
 SHARED_MODULES = ("errors.py", "records.py", "reward.py", "syntax.py")
 WORKER_FOLDERS = ("builder", "contract", "isolation", "judge", "runner", "worker")
 

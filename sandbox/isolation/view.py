@@ -16,6 +16,8 @@ CONFIGURATION = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/e
 # Never a whole prefix: a virtual environment may have been made in the user's project folder.
 PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", f"{os.uname().machine}-conda-linux-gnu")
 PACKAGES = ("torch", "numpy", "triton", "ninja", "pydantic")
+OWN_PACKAGE = "agent_env"
+HIDDEN_IN_A_CLONE = ("tasks", "examples", "tests", ".git")
 PLAIN_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
 
@@ -34,9 +36,16 @@ def readable_paths(compiler: str, cuda_home: Path | None) -> list[Path]:
 
 
 def hidden_paths() -> list[Path]:
-    """An installed copy of this package lies among the readable paths, and holds the tasks' sources."""
-    package = Path(__file__).parents[2]
-    return [package, package.resolve()]
+    """The folders that hold tasks or solutions. An installed copy of this package lies among the readable paths.
+
+    So may a clone, and the copy that runs need not be the only one.
+    """
+    copies = [Path(sys.modules[OWN_PACKAGE].__path__[0]), *(Path(folder, OWN_PACKAGE) for folder in sys.path)]
+    hidden = [copy.absolute() for copy in copies if os.path.exists(copy / "__init__.py")]
+    # In a clone the package only has a link to the tasks.
+    clones = [copy.resolve().parent for copy in hidden if (copy / "tasks").is_symlink()]
+    hidden += [clone / name for clone in clones for name in HIDDEN_IN_A_CLONE]
+    return sorted({*hidden, *(path.resolve() for path in hidden)})
 
 
 def device_paths(gpu_minor: int | None) -> list[Path]:
