@@ -15,8 +15,11 @@ from tests.kernels import ROOT
 from tests.release_0_1_0 import surface, written
 from tests.rigs.scripted_model import ScriptedModel, by_turn, chat
 from tests.serving.rig import TOKEN, InThread
+from tests.serving.test_client import gpu
 
 PYTHON_API, COMMANDS, ROUTES = (written(f"{name}.json") for name in ("python_api", "commands", "routes"))
+# The terms share their record with the options of `KernelEnv`, which may leave these open. A server never does.
+NULL_ONLY_IN_THE_SCHEMA = {".terms.device null", ".terms.sandbox null"}
 python_api, commands, exported = map(cache, (surface.python_api, surface.commands, surface.exported))
 
 
@@ -96,7 +99,18 @@ def test_a_route_answers_what_an_old_client_can_read(routes, route):
     """It ignores a new field, but refuses a new status or a null where there was none."""
     for status, old in ROUTES[route]["answers"].items():
         new = routes[route]["answers"][status]
-        assert [path for path in old if path not in new or allowed(new, path) - allowed(old, path)] == [], status
+        assert [path for path in old if path not in new] == [], status
+        widened = {f"{path} {kind}" for path in old for kind in allowed(new, path) - allowed(old, path)}
+        assert widened - NULL_ONLY_IN_THE_SCHEMA == set(), status
+
+
+def test_a_server_names_the_sandbox_and_the_device_that_it_chose():
+    undecided = InThread(device=None, sandbox=None, gpu=gpu("H100"))
+    try:
+        terms = undecided.get("/v1/info").json()["terms"]
+    finally:
+        undecided.stop()
+    assert None not in (terms["device"], terms["sandbox"])
 
 
 # Those that give an option its default are among the facts of each command.

@@ -41,6 +41,7 @@ def install(tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.slow
 def test_a_backend_from_outside_is_found_compiled_loaded_and_recognised(install):
     module, right = install(), SUBMISSION.format(f"2 * x[i] /* {new_canary()} */")
     with KernelEnv(device="cpu", sandbox="local", reuse="builds") as env:
@@ -66,6 +67,7 @@ def test_a_backend_from_outside_is_found_compiled_loaded_and_recognised(install)
         ("triton = c_backend:C", "two backends are named triton"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_entry_point_is_named(install, entry, says):
     install(entry)
     with KernelEnv(device="cpu", sandbox="local") as env, pytest.raises(SetupError, match=says):
