@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any, cast
 
-from agent_env.execution.backoff import Backoff
+from agent_env.execution.backoff import with_backoff
 from agent_env.execution.blame import blame
 from agent_env.execution.pool import Attempt, Handle, Pool, Unavailable, WorkerLost
 from agent_env.execution.verdict_cache import VerdictCache
@@ -75,8 +75,8 @@ class Executor:
 
     def _try(self, job: Job[Result], alone: bool, lost: set[Handle]) -> Result | WorkerLost:
         """Adds a worker that it loses to `lost`."""
-        backoff = Backoff(self.pool.patience_s, self.pool.closed.wait, self._tell_of_the_wait)
-        return backoff.run(partial(self._try_each_worker, Attempt(job, secrets.token_hex(16), alone), lost))
+        once = partial(self._try_each_worker, Attempt(job, secrets.token_hex(16), alone), lost)
+        return with_backoff(once, self.pool.patience_s, self.pool.closed.wait, self._tell_of_the_wait)
 
     def _try_each_worker(self, attempt: Attempt[Result], lost: set[Handle]) -> Result | WorkerLost:
         """Goes on to the next for as long as the fault is the worker's own."""

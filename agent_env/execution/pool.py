@@ -65,6 +65,8 @@ class Pool(ABC):
         """For how long a job waits while no worker is available."""
         self.closed = threading.Event()
         self._changed = threading.Condition()
+        self._avoiding = 0
+        """How many waiters would pass over a worker that has room."""
 
     @property
     @abstractmethod
@@ -102,14 +104,18 @@ class Pool(ABC):
         with self._changed:
             self.require_open()
             while not (handle := choose([h for h in self.ready() if h not in avoided] or self.ready(), task_sha256)):
-                self._wait()
+                self._avoiding += bool(avoided)
+                try:
+                    self._wait()
+                finally:
+                    self._avoiding -= bool(avoided)
             handle.load += 1
         try:
             yield handle
         finally:
             with self._changed:
                 handle.load -= 1
-                self._changed.notify()
+                self._changed.notify(1 + self._avoiding)
 
     def _wait(self) -> None:
         self.require_open()

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from agent_env.records import Device
 from agent_env.sandbox.builder.job import BuildJob
@@ -34,6 +35,9 @@ class Backend:
 
     Its module is imported once, before the sandbox closes. It must not start CUDA or a thread then.
     """
+
+    control: ClassVar[BuildRequest | None] = None
+    """A request that is known to compile. If it fails too, an error at no line of a submission is the machine's."""
 
     def __init__(self, name: str, builds: BuildLog) -> None:
         self.name, self.builds = name, builds

@@ -11,7 +11,7 @@ from pyseccomp import ERRNO, MASKED_EQ, NE, Arg
 from agent_env.sandbox.isolation import linux
 
 OTHER_PROCESSES = ("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd", "kcmp")
-NEW_WALLS = ("unshare", "setns", "mount", "umount2", "pivot_root", "chroot", "fsopen", "open_tree", "move_mount")
+NEW_NAMESPACES = ("unshare", "setns", "mount", "umount2", "pivot_root", "chroot", "fsopen", "open_tree", "move_mount")
 # These objects outlive the process that made them.
 LASTING = ("add_key", "request_key", "keyctl", "shmget", "msgget", "semget", "mq_open")
 LARGE_SURFACES = ("bpf", "perf_event_open", "userfaultfd", "io_uring_setup", "fanotify_init", "open_by_handle_at")
@@ -35,7 +35,7 @@ def restrict(trusted: bool, gpu: bool) -> None:
     def refuse(name: str, *conditions: Arg, number: int = errno.EPERM) -> None:
         rules.add_rule(ERRNO(number), name, *conditions)
 
-    for name in (*OTHER_PROCESSES, *NEW_WALLS, *LASTING, *LARGE_SURFACES):
+    for name in (*OTHER_PROCESSES, *NEW_NAMESPACES, *LASTING, *LARGE_SURFACES):
         refuse(name)
     refuse("clone", Arg(0, MASKED_EQ, linux.CLONE_NEWUSER, linux.CLONE_NEWUSER))
     refuse("clone3", number=errno.ENOSYS)  # its flags can't be inspected, and libc falls back to clone

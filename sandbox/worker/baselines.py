@@ -14,7 +14,7 @@ BASELINE_STAGES: tuple[EvaluationStage, ...] = ("check", "time")
 AGREEMENT_SHARE, AGREEMENT_US = 0.05, 1.0
 # The quickest timing has this many tries to recur before slower ones that agree are believed.
 TIMINGS_FOR_THE_QUICKEST = 4
-MAX_TIMINGS = 8
+TIMINGS_AT_THE_FLOOR, MAX_TIMINGS = 4, 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ def confirmed(timings: Sequence[Timing]) -> Timing | None:
     return None
 
 
+def _usable(timings: Sequence[Timing], floor_us: float) -> Sequence[Timing]:
+    """A disturbance of the rounds with no work puts a timing at the floor. A reference that is so quick stays there."""
+    above = [each for each in timings if each.call_us > floor_us]
+    return timings if len(timings) - len(above) >= TIMINGS_AT_THE_FLOOR else above
+
+
 def time_reference(evaluator: Evaluator, judge: WarmJudge, compiled: bool = False) -> TimedReference:
     """Each timing has a new process, since some disturbances last for as long as one does."""
     timings: list[Timing] = []
@@ -43,8 +49,7 @@ def time_reference(evaluator: Evaluator, judge: WarmJudge, compiled: bool = Fals
         if not run.result.timing:
             return TimedReference(None, False, run)
         timings.append(run.result.timing)
-        # At the floor, a disturbance has made the rounds with no work as long as those with it.
-        usable = [each for each in timings if each.call_us > FLOOR_US[judge.setup.device]]
+        usable = _usable(timings, FLOOR_US[judge.setup.device])
         if timing := confirmed(usable):
             return TimedReference(timing, True, run)
         if len(timings) == MAX_TIMINGS or time.monotonic() > deadline:

@@ -25,7 +25,11 @@ CONTROL_BUILD_S = 600
 
 
 class Builds:
-    def __init__(self, processes: Processes, headers: Headers, machine: Machine) -> None:
+    def __init__(
+        self, processes: Processes, headers: Headers, machine: Machine, backends: dict[str, BuildRequest | None]
+    ) -> None:
+        """`backends` has each one's control, by its name."""
+        self.backends = backends
         self.processes, self.headers, self.toolchain = processes, headers, headers.toolchain
         self.capability = machine.gpu.compute_capability if machine.gpu else DEFAULT_CAPABILITY
         self.cache = DiskCache(processes.config.cache / f"builds-{CACHE_FORMAT}", processes.config.cache_mb)
@@ -112,6 +116,8 @@ class Builds:
     def _check_compilers(self, like: BuildRequest) -> None:
         kernel = "__global__ void kernel() {}" if like.cuda else ""
         control = BuildRequest(cpp=f"// {secrets.token_hex()}", cuda=kernel, functions=(), with_cuda=bool(kernel))
+        if own := self.backends[like.backend]:
+            control = own.model_copy(update={"backend": like.backend})
         try:
             errors = [error.message for error in self._build(control, CONTROL_BUILD_S).errors]
         except Failure as failure:

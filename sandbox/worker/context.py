@@ -14,7 +14,6 @@ from agent_env.sandbox.worker.profiles import Profiles
 @dataclass(frozen=True)
 class WorkerContext:
     machine: Machine
-    backends: tuple[str, ...]
     processes: Processes
     builds: Builds
     profiles: Profiles

@@ -115,7 +115,7 @@ class Evaluator:
             try:
                 channel.send(request, [judges_end.fileno()])
                 judges_end.close()
-                answer = self._await_answer(judge)
+                answer = self._await_answer(judge, program)
             except ChannelError:
                 answer = JudgeFailed.because("the judge crashed or hung")
             finally:
@@ -130,13 +130,13 @@ class Evaluator:
             judge.process.end()
         return Evaluated(result, judge_failed, report, ending, result.runner_gone and not report and was_killed(runner))
 
-    def _await_answer(self, judge: WarmJudge) -> EvaluationResult | JudgeFailed:
+    def _await_answer(self, judge: WarmJudge, program: Program) -> EvaluationResult | JudgeFailed:
         while True:
             message = judge.process.channel.receive(PauseBuilds, Timed, EvaluationResult, JudgeFailed)
             if not isinstance(message, PauseBuilds):
                 self.runners.prepare(judge.setup.device)
             elif message.on:
-                self.processes.pause.begin()
+                self.processes.pause.begin(bounded=not program.is_reference)
                 judge.process.channel.send(message)
             else:
                 self.processes.pause.end()

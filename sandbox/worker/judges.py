@@ -35,6 +35,13 @@ class Judges:
         self._judges[setup.key] = judge = self._judges.pop(setup.key, None) or self._new_judge(setup)
         return judge
 
+    def adopt_stored_profile(self, setup: TaskSetup) -> None:
+        """If this worker's own baseline is unconfirmed, and another worker has since confirmed one."""
+        own = self._profiles.remembered(setup)
+        is_unconfirmed = isinstance(own, TaskProfile) and "eager" not in own.shared
+        if is_unconfirmed and self._profiles.stored(setup) and (judge := self._judges.pop(setup.key, None)):
+            judge.process.end()
+
     def dismiss_down_to(self, count: int) -> None:
         while len(self._judges) > count:
             self._judges.pop(next(iter(self._judges))).process.end()
@@ -52,7 +59,7 @@ class Judges:
         if setup.task == control_task():
             raise WorkerBroken(f"a known-good task fails: {judge.failure}")
         self._evaluator.run_control(self.of(replace(setup, task=control_task())))
-        if not judge.out_of_memory and not self._profiles.remembered(setup):
+        if not judge.out_of_memory and not (profile and profile.has_passed_here):
             self._profiles.remember(setup, replace(judge.failure))
         raise judge.failure
 
@@ -62,11 +69,15 @@ class Judges:
         process = start_judge(setup, profile.admission if profile else None, self._evaluator.processes)
         if isinstance(process, JudgeFailed):
             return process
-        return (
-            WarmJudge(setup, process, profile)
-            if profile
-            else self._make_profile(WarmJudge(setup, process, TaskProfile()))
-        )
+        if not profile:
+            return self._make_profile(WarmJudge(setup, process, TaskProfile()))
+        judge = WarmJudge(setup, process, profile)
+        # Or a task that this worker can't run would look fit, and its honest kernels would get the blame.
+        if not profile.has_passed_here and not (run := self._evaluator.run_reference(judge, ("check",))).is_correct:
+            process.end()
+            return self._unfit(setup, run)
+        profile.has_passed_here = True
+        return judge
 
     def _make_profile(self, judge: WarmJudge) -> WarmJudge | JudgeFailed:
         timed = time_reference(self._evaluator, judge)
@@ -78,6 +89,7 @@ class Judges:
         else:
             judge.profile = TaskProfile(admission, {"eager": timed.timing})
             self._profiles.remember(judge.setup, judge.profile)
+        judge.profile.has_passed_here = True
         if judge.profile.admission == admission:
             return judge
         # Another worker came first. Its baseline goes with its weights and tolerances.

@@ -26,25 +26,39 @@ class Pause:
     def __init__(self, processes: Callable[[], list[Pausable]]) -> None:
         self._processes, self._lock = processes, threading.Lock()
         self._paused: list[Pausable] = []
-        self._began = 0.0
+        self._began, self._granted_s, self._bounded = 0.0, 0.0, True
         self.over = threading.Event()
         self.over.set()
 
-    def begin(self) -> None:
+    def begin(self, bounded: bool) -> None:
+        """A reference's rounds are not bounded, or a submission that is being imported could slow its baseline."""
         with self._lock:
             self.over.clear()
-            self._paused, self._began = self._processes(), time.monotonic()
-            self._signal(signal.SIGSTOP, grace_s=MAX_PAUSE_S)
+            self._paused, self._began, self._bounded = self._processes(), time.monotonic(), bounded
+            self._granted_s = 0.0
+            self._signal(signal.SIGSTOP, total_grace_s=MAX_PAUSE_S)
 
-    def end(self, if_longer_s: float = 0.0) -> None:
+    def end(self) -> None:
         with self._lock:
-            if (lasted_s := time.monotonic() - self._began) >= if_longer_s:
-                self._signal(signal.SIGCONT, grace_s=lasted_s - MAX_PAUSE_S)
-                self._paused = []
-                self.over.set()
+            self._resume()
 
-    def _signal(self, number: int, grace_s: float) -> None:
+    def watch(self) -> None:
+        """To be called many times a second."""
+        with self._lock:
+            lasted_s = time.monotonic() - self._began
+            if not self._bounded:
+                self._signal(signal.SIGSTOP, total_grace_s=lasted_s + MAX_PAUSE_S)
+            elif lasted_s >= MAX_PAUSE_S:
+                self._resume()
+
+    def _resume(self) -> None:
+        self._signal(signal.SIGCONT, total_grace_s=time.monotonic() - self._began)
+        self._paused = []
+        self.over.set()
+
+    def _signal(self, number: int, total_grace_s: float) -> None:
         """The pause counts towards no deadline."""
+        grace_s, self._granted_s = total_grace_s - self._granted_s, total_grace_s
         for process in self._paused:
             process.channel.deadline += grace_s
             with suppress(ProcessLookupError):

@@ -23,7 +23,7 @@ from agent_env.sandbox.contract.slots import Slot, slots_of
 from agent_env.sandbox.isolation import namespaces, view
 from agent_env.sandbox.isolation.confine import SandboxPolicy
 from agent_env.sandbox.worker.cores import Cores
-from agent_env.sandbox.worker.pause import MAX_PAUSE_S, Pause
+from agent_env.sandbox.worker.pause import Pause
 from agent_env.sandbox.worker.watchdog import usage_by_group
 from agent_env.sandbox.worker.zygote import Confined, Reap, Reaped, Role, Spawn, Spawned
 
@@ -193,7 +193,7 @@ class Processes:
         limits = self.config.options.limits
         while True:
             time.sleep(WATCH_EVERY_S)
-            self.pause.end(if_longer_s=MAX_PAUSE_S)
+            self.pause.watch()
             if watched := [
                 process for process in list(self._living) if not (process.policy.trusted or process.waiting)
             ]:

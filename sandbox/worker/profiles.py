@@ -1,5 +1,7 @@
 """Task profiles: what is learnt of a task once, and shared by all workers through their caller's store."""
 
+import hashlib
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -34,6 +36,10 @@ class TaskProfile:
     """The weights' seed, the tolerances and all else that a judge has learnt. Only a judge opens it."""
     baselines: dict[BaselineMode, Timing | Failure] = field(default_factory=dict)
     """The time, or why the reference can't run that way."""
+    shared: set[BaselineMode] = field(default_factory=set)
+    """The baselines that are the store's. Any other gives way as soon as another worker has confirmed one."""
+    has_passed_here: bool = False
+    """Whether the reference has passed as a submission on this worker, with its limits and its free memory."""
 
 
 class StoredProfile(Record):
@@ -61,6 +67,9 @@ class Profiles:
         """The profile, or why the task is unfit."""
         if known := self.remembered(setup):
             return known
+        return self.stored(setup)
+
+    def stored(self, setup: TaskSetup) -> TaskProfile | None:
         entry = self._ask_store(self._key(setup, "profile"), None)
         return self._adopt(setup, entry) if entry else None
 
@@ -69,17 +78,17 @@ class Profiles:
         offer = StoredProfile(admission=admission, eager=eager).model_dump_json().encode()
         return self._adopt(setup, self._ask_store(self._key(setup, "profile"), offer) or offer)
 
-    def stored_compile_baseline(self, setup: TaskSetup) -> Timing | None:
-        entry = self._ask_store(self._key(setup, "compile"), None)
-        return Timing.model_validate_json(entry) if entry else None
-
-    def add_compile_baseline(self, setup: TaskSetup, timing: Timing) -> Timing:
-        offer = timing.model_dump_json().encode()
-        return Timing.model_validate_json(self._ask_store(self._key(setup, "compile"), offer) or offer)
+    def share_compile_baseline(self, setup: TaskSetup, profile: TaskProfile, confirmed: Timing | None = None) -> None:
+        """Offers `confirmed`, and gives the profile the store's baseline if there is one."""
+        # An admission chooses the shapes that are timed.
+        key = self._key(setup, f"compile {hashlib.sha256(profile.admission).hexdigest()}")
+        if entry := self._ask_store(key, confirmed.model_dump_json().encode() if confirmed else None):
+            profile.baselines["compile"] = Timing.model_validate_json(entry)
+            profile.shared.add("compile")
 
     def _adopt(self, setup: TaskSetup, entry: bytes) -> TaskProfile:
         stored = StoredProfile.model_validate_json(entry)
-        self.remember(setup, profile := TaskProfile(stored.admission, {"eager": stored.eager}))
+        self.remember(setup, profile := TaskProfile(stored.admission, {"eager": stored.eager}, {"eager"}))
         return profile
 
     def _key(self, setup: TaskSetup, part: str) -> str:
@@ -87,11 +96,11 @@ class Profiles:
 
 
 def hardware_and_versions(machine: Machine, device: Device) -> tuple[object, ...]:
-    """What a reference's time depends on. Cards of one model differ slightly in the memory that they report."""
-    host = machine.cpu, machine.torch, machine.compiler
+    """What a reference's time depends on. Not the driver or the free memory, in which a cluster's nodes differ."""
+    host = machine.cpu, sys.version_info[:2], machine.torch, machine.compiler
     if device == "cpu" or not machine.gpu:
         return host
-    return *host, machine.gpu.name, machine.gpu.multiprocessors, machine.driver, machine.cuda, machine.triton
+    return *host, machine.gpu.name, machine.gpu.multiprocessors, machine.cuda, machine.triton
 
 
 def _size(known: TaskProfile | Failure) -> int:

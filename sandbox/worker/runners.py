@@ -36,7 +36,7 @@ class Runners:
             self._discard()
             self.prepare(device)
             assert self._next
-            # If this one can't use the device either, it says why when it is examined.
+            # If this one can't use the device either, it says why when it is evaluated.
             _is_warm(self._next)
             if not _begins(self._next, judge):
                 raise WorkerBroken(f"a runner didn't start: {self._next.output_tail.decode(errors='replace')}")

@@ -94,9 +94,8 @@ class Supervisor:
         evaluator, profiles = Evaluator(processes, headers.support_library), Profiles(machine, self._ask_store)
         return WorkerContext(
             machine=machine,
-            backends=ready.backends,
             processes=processes,
-            builds=Builds(processes, headers, machine),
+            builds=Builds(processes, headers, machine, ready.backends),
             profiles=profiles,
             lock=DeviceLock(lock_fds, evaluator.runners.settle, self._notify),
             judges=Judges(machine, evaluator, profiles),

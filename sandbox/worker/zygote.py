@@ -17,6 +17,7 @@ from typing import Literal, NoReturn
 from agent_env.errors import SetupError
 from agent_env.records import Record
 from agent_env.sandbox.builder.toolchain import Toolchain, inspect_toolchain
+from agent_env.sandbox.contract.builds import BuildRequest
 from agent_env.sandbox.contract.channel import Channel, PeerGone
 from agent_env.sandbox.contract.messages import Refusal
 from agent_env.sandbox.isolation import linux
@@ -27,7 +28,8 @@ Role = Literal["probe", "builder", "judge", "discovery", "runner"]
 
 class ZygoteReady(Record):
     toolchain: Toolchain
-    backends: tuple[str, ...]
+    backends: dict[str, BuildRequest | None]
+    """Each with its control."""
     plugins: tuple[str, ...]
 
 
@@ -70,9 +72,8 @@ def serve(supervisor: Channel) -> None:
         toolchain, roles = inspect_toolchain(), _import_roles()
         from agent_env.sandbox.backends import registry
 
-        ready = ZygoteReady(
-            toolchain=toolchain, backends=tuple(registry.backends()), plugins=registry.plugin_versions()
-        )
+        controls = {name: kind.control for name, kind in registry.backends().items()}
+        ready = ZygoteReady(toolchain=toolchain, backends=controls, plugins=registry.plugin_versions())
     except SetupError as error:
         supervisor.send(Refusal(reason=str(error)))
         return

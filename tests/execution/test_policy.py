@@ -7,12 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from agent_env import SetupError
-from agent_env.execution.backoff import FRESH_STARTS, Backoff
+from agent_env.execution.backoff import FRESH_STARTS, with_backoff
 from agent_env.execution.executor import Executor
 from agent_env.execution.pool import Handle, Pool, Unavailable, WorkerLost
 from agent_env.execution.routing import choose
 from agent_env.jobs import ScoreJob, ValidateJob
 from agent_env.records import Failure, ScoringOptions
+from tests.rigs.processes import wait_until
 from tests.runs.samples import TASK, verdict
 
 TASKS = [f"{number:064x}" for number in range(200)]
@@ -82,6 +83,23 @@ def test_a_full_queue_makes_the_caller_wait():
     assert entered.wait(60)
 
 
+def test_a_waiter_that_avoids_a_worker_keeps_no_other_from_it():
+    pool = FixedPool(ScriptedHandle("a", room=1), ScriptedHandle("b", room=1))
+    (a, b), entered = pool.handles, {"choosy": threading.Event(), "any": threading.Event()}
+
+    def enter(name, avoided):
+        with pool.turn("0", avoided):
+            entered[name].set()
+
+    with pool.turn("0", [a]):
+        with pool.turn("0", [b]):
+            for count, arguments in enumerate([("choosy", [a]), ("any", [])], 1):
+                threading.Thread(target=enter, args=arguments).start()
+                wait_until(lambda count=count: len(pool._changed._waiters) == count)
+        assert entered["any"].wait(10)
+    assert entered["choosy"].wait(10)
+
+
 @pytest.mark.parametrize("fault", [WorkerLost("out of memory"), Unavailable("It doesn't start"), "infra_error"])
 @pytest.mark.parametrize("names", ["ab", "ba"])
 def test_a_faulty_worker_costs_no_verdict_beside_a_sound_one(fault, names):
@@ -128,7 +146,7 @@ def test_pauses_double_and_obey_the_worker():
             raise outcomes.pop(0)
         return "done"
 
-    assert Backoff(600, pauses.append, lambda _: None).run(work) == "done"
+    assert with_backoff(work, 600, pauses.append, lambda _: None) == "done"
     assert all(least <= pause <= 1.5 * least for least, pause in zip([0.1, 0.2, 0.4, 40], pauses, strict=True))
 
 
@@ -141,5 +159,5 @@ def test_progress_renews_patience_only_a_few_times(monkeypatch):
         raise Unavailable("It failed", had_progress=True)
 
     with pytest.raises(Failure):
-        Backoff(10, lambda _: None, lambda _: None).run(work)
+        with_backoff(work, 10, lambda _: None, lambda _: None)
     assert clock.now == 100 * (FRESH_STARTS + 2)

@@ -13,6 +13,8 @@ FILE = "kernel.c"
 
 
 class C(Backend):
+    control = BuildRequest(files={FILE: "void nothing(void) {}"})
+
     def install(self):
         globals()["compile_c"] = self.compile_c
 

@@ -15,7 +15,7 @@ from agent_env.records import ScoringOptions
 from agent_env.sandbox.contract.messages import EvaluationResult
 from agent_env.sandbox.host.pool import LocalPool
 from agent_env.sandbox.host.profile_store import DiskStore, MemoryStore
-from agent_env.sandbox.worker import judges
+from agent_env.sandbox.worker import judges, pause
 from agent_env.sandbox.worker.baselines import MAX_TIMINGS, confirmed
 from agent_env.sandbox.worker.profiles import Profiles, TaskSetup
 from tests.exports.samples import machine
@@ -64,13 +64,16 @@ class TimedWorker:
         self.judges = judges.Judges(machine(gpu), self, Profiles(machine(gpu), ask))
         self.before_timing = lambda: None
 
-    def run_reference(self, judge, stages, compiled):
+    def run_reference(self, judge, stages, compiled=False):
+        if "time" not in stages:
+            return SimpleNamespace(is_correct=True)
         self.before_timing()
         call_us = self.times_us.pop(0)
         return SimpleNamespace(result=EvaluationResult(timing=timing(call_us), admission=b"%d" % call_us))
 
     def baseline(self, tf32=False):
-        judge = self.judges.of(TaskSetup(TASK, "cuda", tf32))
+        self.judges.adopt_stored_profile(setup := TaskSetup(TASK, "cuda", tf32))
+        judge = self.judges.of(setup)
         assert judge.process.admission in (None, judge.profile.admission)
         return judge.profile.baselines["eager"].call_us
 
@@ -88,13 +91,15 @@ def test_an_outlier_is_not_stored(store):
     assert [TimedWorker(store, 947, 686, 690).baseline(), TimedWorker(store).baseline()] == [686, 686]
 
 
-def test_timings_at_the_floor_confirm_nothing(store):
+def test_timings_at_the_floor_only_count_if_they_stay_there(store):
     assert TimedWorker(store, 2, 2, 686, 690).baseline() == 686
+    assert TimedWorker(MemoryStore(), 2, 2, 2, 9, 2).baseline() == 2
 
 
-def test_a_baseline_that_never_recurs_stays_in_its_worker(store):
+def test_a_baseline_that_never_recurs_is_not_stored_and_gives_way(store):
     erratic = TimedWorker(store, *(100 << number for number in range(MAX_TIMINGS)))
     assert [erratic.baseline(), erratic.baseline(), TimedWorker(store, 500, 500).baseline()] == [100, 100, 500]
+    assert erratic.baseline() == 500
 
 
 def test_a_worker_that_comes_second_takes_the_first_ones_profile(store):
@@ -135,6 +140,32 @@ def test_two_workers_and_a_later_one_report_the_same_baseline(sandbox, device):
         first, second = threads.map(scored, codes[:2])
     assert first == second == scored(codes[2])
     assert scored(codes[3], reuse="builds") != first
+
+
+@pytest.mark.slow
+def test_a_stored_profile_does_not_blame_a_kernel_for_a_reference_that_cannot_run_here():
+    large = f"# {new_canary()}\nimport time\nif __name__ != 'task':\n    HELD = b'x' * (600 << 20)\n    time.sleep(0.3)"
+    reference = task("time.sleep(0.004); return x * 2", extra=large)
+    with KernelEnv(device="cpu", sandbox="local") as env:
+        assert env.validate(reference).status == "correct"
+    with KernelEnv(device="cpu", sandbox="local", limits=Limits(memory_mb=500)) as env:
+        assert env.score(reference, solution("return own(x * 2)")).status == "task_error"
+
+
+def test_only_a_submissions_rounds_are_cut_short_and_no_pause_spends_a_deadline(monkeypatch):
+    clock, signals = SimpleNamespace(now=0), []
+    monkeypatch.setattr(pause, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(pause, "os", SimpleNamespace(killpg=lambda pid, number: signals.append(number)))
+    build = SimpleNamespace(pid=None, channel=SimpleNamespace(deadline=2))
+    paused = pause.Pause(lambda: [build])
+    for bounded in (True, False):
+        paused.begin(bounded)
+        for _ in range(5):
+            clock.now += 1
+            paused.watch()
+        assert signals[-1] == (signal.SIGCONT if bounded else signal.SIGSTOP)
+        paused.end()
+    assert (signals[-1], build.channel.deadline) == (signal.SIGCONT, 2 + 1 + 5)
 
 
 def test_a_restarted_worker_keeps_its_baseline_with_no_cache_on_disk(cpu, caplog):

@@ -34,23 +34,29 @@ def admit(state: JobState, waits: bool = True) -> dict[str, Any]:
 def baseline_fields(state: JobState) -> dict[str, Any]:
     """Of the verdict. Only for whoever holds the device."""
     worker, setup, modes = state.worker, state.setup, MODES[state.options.baseline]
-    known = worker.judges.of(setup).profile.baselines
-    if "compile" in modes and "compile" not in known:
-        known["compile"] = worker.profiles.stored_compile_baseline(setup) or _time_compiled(worker, setup)
+    worker.judges.adopt_stored_profile(setup)
+    profile = worker.judges.of(setup).profile
+    known = profile.baselines
+    if "compile" in modes and "compile" not in profile.shared:
+        worker.profiles.share_compile_baseline(setup, profile)
+        if "compile" not in known:
+            _time_compiled(worker, setup, profile)
     if not (times := {mode: timing for mode in modes if isinstance(timing := known[mode], Timing)}):
         raise Failure("task_error", f"its reference fails under torch.compile: {known['compile']}", "task")
     mode = min(times, key=lambda each: times[each].call_us)
     return {"baseline": times[mode], "baseline_mode": mode}
 
 
-def _time_compiled(worker: WorkerContext, setup: TaskSetup) -> Timing | Failure:
+def _time_compiled(worker: WorkerContext, setup: TaskSetup, profile: TaskProfile) -> None:
     """A failure is remembered, so it must recur with the memory to itself, while the eager reference works."""
     for _ in range(2):
         timed = time_reference(worker.evaluator, worker.judges.of(setup), compiled=True)
         if timed.timing:
-            return worker.profiles.add_compile_baseline(setup, timed.timing) if timed.is_confirmed else timed.timing
+            profile.baselines["compile"] = timed.timing
+            worker.profiles.share_compile_baseline(setup, profile, timed.timing if timed.is_confirmed else None)
+            return
         if timed.last.failure.status == "timeout":
             break
         worker.judges.dismiss_down_to(0)
     worker.evaluator.run_control(worker.judges.of(setup))
-    return timed.last.failure
+    profile.baselines["compile"] = timed.last.failure

@@ -33,7 +33,7 @@ def compile_new(state: JobState, requests: Sequence[BuildRequest]) -> list[Build
     state.requests |= new
     if len(state.requests) > state.limits.builds:
         raise Failure("rejected", f"It asks for more than {state.limits.builds} different builds.", "build")
-    if any(request.backend not in state.worker.backends for request in new.values()):
+    if any(request.backend not in state.worker.builds.backends for request in new.values()):
         raise Failure("rejected", "It asks for a build in a language that this machine doesn't have.", "build")
     if any(request.with_cuda for request in new.values()):
         if state.device == "cpu":
