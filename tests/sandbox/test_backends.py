@@ -59,6 +59,7 @@ def test_a_backend_from_outside_is_found_compiled_loaded_and_recognised(install)
         assert not env.score(DOUBLE, right).builds[0].cached
 
 
+@pytest.mark.slow
 def test_a_backend_whose_compiler_is_broken_costs_no_reward(install):
     module = install()
     module.write_text(module.read_text().replace('"-O2"', '"--no-such-flag"'))
