@@ -10,7 +10,7 @@ from tests.rigs.processes import dawdler, descendants, named, parents, wait_unti
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_an_interrupted_caller_leaves_nothing(sandbox, number, tmp_path, request):
+def test_an_interrupted_caller_leaves_nothing(sandbox, number, tmp_path, tmp_path_factory, request):
     def containers():
         return (
             {c["Id"] for c in request.getfixturevalue("engine").api.containers(all=True)}
@@ -20,7 +20,7 @@ def test_an_interrupted_caller_leaves_nothing(sandbox, number, tmp_path, request
 
     code, name = dawdler(100)
     (file := tmp_path / "submission.py").write_text(code)
-    (scratch := tmp_path / "tmp").mkdir()
+    scratch = tmp_path_factory.mktemp("t")  # a socket's path must be short
     before = containers()
     module = "tests.rigs.light_image" if sandbox == "docker" else "agent_env"
     with subprocess.Popen(
