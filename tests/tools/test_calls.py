@@ -37,6 +37,7 @@ def check(episode, code, **more):
     return episode.call("check_kernel", {"kernel_code": code, **more})
 
 
+@pytest.mark.slow
 def test_its_job_runs_in_a_real_worker():
     with KernelEnv(device="cpu", sandbox="local", reuse="builds", tools=[CheckKernel]) as env:
         episode = env.reset(drift_task())
