@@ -23,6 +23,7 @@ class SandboxPolicy(Record):
     scratch: Path
     readable: tuple[Path, ...]
     hidden: tuple[Path, ...]
+    headers: tuple[Path, ...]
     devices: tuple[Path, ...]
     cores: tuple[int, ...]
     niceness: int
@@ -60,7 +61,9 @@ def enter_scratch(policy: SandboxPolicy) -> None:
 def _apply(policy: SandboxPolicy) -> None:
     writable = [policy.scratch]
     if policy.sandbox == "local":
-        namespaces.enter_private_root(policy.readable, policy.hidden, policy.devices, policy.limits.disk_mb)
+        namespaces.enter_private_root(
+            policy.readable, policy.hidden, policy.headers, policy.devices, policy.limits.disk_mb
+        )
         writable.append(Path("/dev/shm"))
     if policy.uid is not None:
         linux.prctl(linux.PR_SET_KEEPCAPS, 1)
@@ -77,7 +80,8 @@ def _apply(policy: SandboxPolicy) -> None:
         _limit(resource.RLIMIT_NPROC, policy.limits.processes)
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
     # A private root holds nothing else, and has a few folders that only lead to these.
-    landlock.restrict([Path("/")] if policy.sandbox == "local" else policy.readable, policy.devices, writable)
+    readable = [Path("/")] if policy.sandbox == "local" else [*policy.readable, *policy.headers]
+    landlock.restrict(readable, policy.devices, writable)
     seccomp.restrict(policy.trusted, policy.gpu)
 
 

@@ -64,24 +64,36 @@ def fork_into_pid_namespace() -> int:
     return child
 
 
-def enter_private_root(readable: Sequence[Path], hidden: Sequence[Path], devices: Sequence[Path], disk_mb: int) -> None:
-    """Replace the file system by these paths, read-only and where they were, and an empty scratch folder."""
+def enter_private_root(
+    readable: Sequence[Path], hidden: Sequence[Path], headers: Sequence[Path], devices: Sequence[Path], disk_mb: int
+) -> None:
+    """Replace the file system by these paths, read-only and where they were, and an empty scratch folder.
+
+    `headers` are readable even inside a folder that is `hidden`.
+    """
     linux.call("unshare", linux.CLONE_NEWNS | linux.CLONE_NEWIPC | linux.CLONE_NEWNET | linux.CLONE_NEWUTS)
     linux.call("sethostname", "sandbox", len("sandbox"))
     # Opened first, since the new root is put together over /tmp, where some of them may be.
-    sources = {path: os.open(path, os.O_PATH) for path in [*readable, *devices]}
+    sources = {path: os.open(path, os.O_PATH) for path in [*readable, *devices, *headers]}
     root = SCRATCH
     os.umask(0o022)
     linux.mount("tmpfs", root, "tmpfs", linux.MS_NOSUID, "mode=755")
     for writable, size_mb in ((SCRATCH, disk_mb), (Path("/dev/shm"), 64)):
         options = f"mode=1777,size={size_mb}m,nr_inodes={MAX_SCRATCH_FILES}"
         linux.mount("tmpfs", _folder(root, writable), "tmpfs", linux.MS_NOSUID | linux.MS_NODEV, options)
-    for path, fd in sources.items():
-        _bind(Path(f"/proc/self/fd/{fd}"), root, path, read_only=path not in devices)
-        os.close(fd)
+    for path in [*readable, *devices]:
+        _bind(Path(f"/proc/self/fd/{sources[path]}"), root, path, read_only=path not in devices)
+    covers = []
     for path in hidden:
         if (target := root / path.relative_to("/")).is_dir():
-            linux.mount("tmpfs", target, "tmpfs", linux.MS_RDONLY)
+            linux.mount("tmpfs", target, "tmpfs", 0, "mode=755")
+            covers.append(target)
+    for path in headers:
+        _bind(Path(f"/proc/self/fd/{sources[path]}"), root, path, read_only=True)
+    for target in covers:
+        linux.mount(None, target, None, linux.MS_REMOUNT | linux.MS_BIND | linux.MS_RDONLY)
+    for fd in sources.values():
+        os.close(fd)
     for name, destination in (("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")):
         (root / "dev" / name).symlink_to(f"/proc/self/fd{destination}")
     _mount_proc(_folder(root, Path("/proc")))

@@ -87,7 +87,6 @@ class Processes:
         self.config, self.own_users, self._cores = config, own_users, cores
         self._zygote, self._zygote_lock = zygote, threading.Lock()
         self._readable = view.readable_paths(toolchain.compiler, toolchain.cuda_home)
-        self._readable += filter(None, [config.cache / "headers", config.prebuilt_headers])
         self._free: dict[str, queue.SimpleQueue[Slot]] = {}
         for slot in slots_of(config):
             self._free.setdefault(slot.kind, queue.SimpleQueue()).put(slot)
@@ -162,7 +161,9 @@ class Processes:
             gid=slot.gid,
             scratch=scratch or Path(tempfile.mkdtemp(prefix=".scratch-", dir=config.cache)),
             readable=tuple(self._readable),
-            hidden=tuple(view.hidden_paths()),
+            # The cache holds other submissions' builds and the tasks' seeds, and may lie in a readable folder.
+            hidden=tuple(sorted([*view.hidden_paths(), config.cache])),
+            headers=tuple(filter(None, [config.cache / "headers", config.prebuilt_headers])),
             devices=tuple(view.device_paths(config.gpu_minor if on_gpu else None)),
             cores=self._cores_of_timer(role, on_gpu) if times else self._cores.building,
             niceness=0 if times else BUILD_NICENESS,

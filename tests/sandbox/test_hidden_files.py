@@ -7,6 +7,7 @@ import shutil
 import sys
 from importlib.metadata import packages_distributions
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import pytest
 
@@ -14,7 +15,7 @@ import agent_env
 from agent_env import KernelEnv, list_tasks
 from agent_env.sandbox.host import image
 from agent_env.sandbox.host.local import cache_folder
-from tests.kernels import ROOT, SOLUTIONS
+from tests.kernels import ROOT, SOLUTIONS, behaviour, drift_task, new_canary
 from tests.sandbox.test_containment import gets_through
 
 PACKAGE = Path(agent_env.__file__).parent
@@ -55,6 +56,19 @@ def test_they_are_hidden_in_a_clone_or_another_copy_that_lies_among_the_librarie
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{tmp_path}")
     with KernelEnv(device="cpu", sandbox="local", reuse="builds") as env:
         assert readable(env, shown + hidden) == shown
+
+
+@pytest.mark.slow
+def test_a_cache_that_lies_among_the_libraries_is_hidden_too(monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(cache_folder()), prepend=":")
+    with NamedTemporaryFile("w", dir=cache_folder()) as canary:
+        print("a canary", file=canary, flush=True)
+        os.chmod(canary.name, 0o644)
+        with KernelEnv(device="cpu", sandbox="local", reuse="builds") as env:
+            assert readable(env, [Path(canary.name)]) == []
+            assert env.score(
+                drift_task(), behaviour().replace("torch::Tensor", f"/* {new_canary()} */ torch::Tensor")
+            ).reward
 
 
 def test_the_image_holds_no_text_of_a_task_or_a_solution():
