@@ -87,6 +87,10 @@ class Processes:
         self.config, self.own_users, self._cores = config, own_users, cores
         self._zygote, self._zygote_lock = zygote, threading.Lock()
         self._readable = view.readable_paths(toolchain.compiler, toolchain.cuda_home)
+        self._hidden = view.hidden_paths()
+        # It holds other submissions' builds and the tasks' seeds.
+        if any(config.cache.is_relative_to(folder) for folder in self._readable):
+            self._hidden.append(config.cache)
         self._free: dict[str, queue.SimpleQueue[Slot]] = {}
         for slot in slots_of(config):
             self._free.setdefault(slot.kind, queue.SimpleQueue()).put(slot)
@@ -161,8 +165,7 @@ class Processes:
             gid=slot.gid,
             scratch=scratch or Path(tempfile.mkdtemp(prefix=".scratch-", dir=config.cache)),
             readable=tuple(self._readable),
-            # The cache holds other submissions' builds and the tasks' seeds, and may lie in a readable folder.
-            hidden=tuple(sorted([*view.hidden_paths(), config.cache])),
+            hidden=tuple(self._hidden),
             headers=tuple(filter(None, [config.cache / "headers", config.prebuilt_headers])),
             devices=tuple(view.device_paths(config.gpu_minor if on_gpu else None)),
             cores=self._cores_of_timer(role, on_gpu) if times else self._cores.building,
