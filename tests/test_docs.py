@@ -18,6 +18,11 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *s
 MODEL_URL = "http://localhost:8000/v1"
 
 
+def python_blocks(page, heading):
+    section = (ROOT / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+
+
 def example(page, language="python", number=0):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[number]
 
@@ -63,10 +68,18 @@ def test_the_guides_transcripts_become_datasets(after_the_guide):
 
 
 def test_the_example_of_a_reward_runs(after_the_guide):
-    (after_the_guide / "my_rewards.py").write_text(example("CONTRIBUTING.md"))
+    (after_the_guide / "my_rewards.py").write_text(python_blocks("CONTRIBUTING.md", "Add a reward")[0])
     [command] = re.findall(r"^PYTHONPATH=\. (.*)", (ROOT / "CONTRIBUTING.md").read_text(), re.MULTILINE)
     [run] = json.loads(run_commands(f"{command} --json", after_the_guide))["runs"]
     assert 0 < run["mean_reward"]["value"] <= 0.5
+
+
+def test_the_example_of_a_tool_runs(cpu, tmp_path):
+    module, call = python_blocks("CONTRIBUTING.md", "Add a tool")
+    (tmp_path / "my_tools.py").write_text(module)
+    variables = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
+    output = subprocess.check_output([sys.executable, "-c", call], cwd=ROOT, env=variables, text=True)
+    assert output.startswith("Status: correct.")
 
 
 def test_the_readmes_example_runs(cpu):
