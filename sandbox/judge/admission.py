@@ -154,11 +154,11 @@ class _Admission:
         workspace_bytes = torch.cuda.max_memory_allocated() - held if on_gpu else 0
         if rng_state != soundness.random_state(reference):
             soundness.refuse_randomness(reference, draw, first)
+        if fresh:
+            soundness.refuse_state(reference, fresh, once, changed_state(state_of(fresh), reference.model), draw)
         if reference.weights.constants and not is_all_finite(first):
             soundness.keep_finite_with_its_weights(reference, draw)
             first = reference.answer(draw.arguments)
-        elif fresh:
-            soundness.refuse_state(reference, fresh, once, changed_state(state_of(fresh), reference.model), draw)
         soundness.refuse_deliberate_dropout(reference, draw)
         self.structure, self.finite = first.structure, is_all_finite(first)
         moved = [*tensors_in(draw.arguments), *reference.weights.tensors().values(), *first.returned.values()]

@@ -38,6 +38,13 @@ UNFIT = {
         task("self.calls += 1; self.last = x; return x * (2 if self.calls < 500 else 3)", init="self.calls = 0"),
         "in self.calls, and",
     ),
+    "counts its calls, with constant weights and a masked output": (
+        task(
+            "self.calls += 1; return (self.norm(x) * (2 if self.calls < 500 else 3)).masked_fill(x > 1, -torch.inf)",
+            init="self.calls = 0; self.norm = nn.LayerNorm(64)",
+        ),
+        "in self.calls, and",
+    ),
     "drifts too slowly to notice": (
         task(
             "self.fc.bias.data.lerp_(x[0], 1e-6); return self.bn(x) @ self.fc.weight + self.fc.bias",
