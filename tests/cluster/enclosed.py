@@ -254,15 +254,15 @@ def test_broken_nodes_are_named_and_cost_no_verdict(nodes, gpu_node, caplog, mon
     with pytest.raises(SetupError, match="has a GPU"):
         KernelEnv(ray=nodes.address).machine()
     assert not ray.is_initialized()
-    gpu_node("no comlogr")
-    with KernelEnv(ray=nodes.address) as env, pytest.raises(SetupError, match=r"on 127\.0\.0\.1 .*: no C\+\+ comlogr"):
+    gpu_node("no compiler")
+    with KernelEnv(ray=nodes.address) as env, pytest.raises(SetupError, match=r"on 127\.0\.0\.1 .*: no C\+\+ compiler"):
         env.machine()
     gpu_node("sick H100")
     gpu_node().hardware.unlink()
     sound = gpu_node()
     with KernelEnv(ray=nodes.address) as env:
         assert {scene.node_id for scene in scenes_under_load(env)} == {sound.node_id}
-    assert "no C++ comlogr" in caplog.text and "FileNotFoundError" in caplog.text
+    assert "no C++ compiler" in caplog.text and "FileNotFoundError" in caplog.text
 
 
 @pytest.mark.full
