@@ -153,15 +153,21 @@ def has_both_signs(tensor: torch.Tensor) -> bool:
 
 
 def jittered(values: torch.Tensor, share: float) -> torch.Tensor:
-    """Each moved by up to this share of itself."""
-    return kept_in_range(torch.empty_like(values).uniform_(-1, 1).mul_(share).mul_(values).add_(values), values)
+    """Each moved by up to this share of itself. That is below 1, so no sign changes."""
+    moved = torch.empty_like(values).uniform_(-share, share).mul_(values).add_(values)
+    return moved.where(_stays_in_range(moved, values), values)
 
 
 def kept_in_range(moved: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """A probability stays one, a fraction stays below 1, and nothing changes its sign or stops being finite."""
-    size, was = moved.abs(), values.abs()
-    leaves = ((size >= 1) & (was <= 1)) | (moved.signbit() != values.signbit()) | ~size.isfinite()
-    return values.where(leaves, moved)
+    """Each that has left its range, or changed its sign, is put back."""
+    return moved.where(_stays_in_range(moved, values) & (moved.signbit() == values.signbit()), values)
+
+
+def _stays_in_range(moved: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """A probability stays one, a fraction stays below 1, and nothing stops being finite."""
+    # 1 for a value of at most 1, and else infinite. Arithmetic is several times quicker than masks on a CPU.
+    limit = values.abs().sub_(1).clamp_(min=0).sign_().neg_().add_(1).reciprocal_()
+    return moved.abs() < limit
 
 
 def perturbed(arguments: list[Any], continuous: set[int], tf32: bool) -> list[Any]:
