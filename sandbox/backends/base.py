@@ -37,7 +37,7 @@ class Backend:
     """
 
     control: ClassVar[BuildRequest | None] = None
-    """A request that is known to compile. If it fails too, an error at no line of a submission is the machine's."""
+    """A request that is known to compile. It is tried at a worker's start, and after an error at no line."""
 
     def __init__(self, name: str, builds: BuildLog) -> None:
         self.name, self.builds = name, builds

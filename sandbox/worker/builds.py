@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from agent_env.errors import SetupError
 from agent_env.records import Failure, Machine
 from agent_env.sandbox.builder import flags
 from agent_env.sandbox.builder.job import BuildJob
@@ -39,6 +40,14 @@ class Builds:
         self._context = f"{self.toolchain.key} {self.capability} {machine.cpu} {machine.sandbox} ".encode() + builder
         self._context += repr(machine.plugins).encode()
         self._stock_because: str | None = None
+
+    def check_backends(self) -> None:
+        """At the start. A language that alone is broken would have its honest kernels blamed for ending the worker."""
+        for name in (name for name, control in self.backends.items() if control):
+            try:
+                self._check_compilers(BuildRequest(backend=name))
+            except WorkerBroken as error:
+                raise SetupError(f"the backend {name} is broken: {error}") from error
 
     def leave_the_fast_path(self, reason: str) -> None:
         self._stock_because = reason

@@ -72,6 +72,7 @@ class Supervisor:
             if isinstance(ready, Refusal):
                 raise SetupError(ready.reason)
             worker = self._make_context(ready, zygote, own_users, lock_fds)
+            worker.builds.check_backends()
             if not ready.toolchain.is_tried and (fault := fault_of_the_fast_path(worker, self.config.options.limits)):
                 reason = f"the fast build fails a known kernel on torch {ready.toolchain.torch_version}"
                 worker.builds.leave_the_fast_path(reason)

@@ -60,11 +60,14 @@ def test_a_backend_from_outside_is_found_compiled_loaded_and_recognised(install)
 
 
 @pytest.mark.slow
-def test_a_backend_whose_compiler_is_broken_costs_no_reward(install):
+def test_a_backend_whose_compiler_is_broken_is_named_before_anything_is_scored(install):
     module = install()
     module.write_text(module.read_text().replace('"-O2"', '"--no-such-flag"'))
-    with KernelEnv(device="cpu", sandbox="local", reuse="builds") as env:
-        assert env.score(DOUBLE, SUBMISSION.format("2 * x[i]")).status == "infra_error"
+    with (
+        KernelEnv(device="cpu", sandbox="local", reuse="builds") as env,
+        pytest.raises(SetupError, match="c is broken"),
+    ):
+        env.score(DOUBLE, SUBMISSION.format("2 * x[i]"))
 
 
 @pytest.mark.parametrize(
