@@ -1,6 +1,5 @@
 """`agent-env doctor`."""
 
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import closing
@@ -14,7 +13,7 @@ from agent_env.env import KernelEnv, settings_of
 from agent_env.errors import AgentEnvError, SetupError
 from agent_env.records import Device, Machine, Record
 from agent_env.sandbox.builder.toolchain import find_compiler
-from agent_env.sandbox.contract.control import control_code, control_task
+from agent_env.sandbox.contract.control import control_task, unseen_control_code
 from agent_env.sandbox.host import image
 from agent_env.sandbox.host.gpus import visible_gpus
 from agent_env.sandbox.host.local import cache_folder
@@ -135,7 +134,6 @@ def _cuda(machine: Machine, required: bool) -> Iterator[Check]:
 
 
 def _known_good(env: KernelEnv, device: Device) -> Check:
-    # Never the same file twice, since a server's cache can't be turned off from here.
-    verdict = env.score(control_task(), f"{control_code(device)}\nNONCE = {secrets.token_hex(8)!r}\n")
+    verdict = env.score(control_task(), unseen_control_code(device))
     result: Literal["ok", "FAIL"] = "ok" if verdict.status == "correct" else "FAIL"
     return Check(name=f"{device} kernel", result=result, detail=" ".join(verdict.feedback.split()))

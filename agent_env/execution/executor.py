@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-from collections.abc import Collection
 from functools import partial
 from typing import Any, cast
 
@@ -12,7 +11,7 @@ from agent_env.execution.pool import Attempt, Handle, Pool, Unavailable, WorkerL
 from agent_env.execution.verdict_cache import VerdictCache
 from agent_env.jobs import Job, Result, ScoreJob, ValidateJob
 from agent_env.records import Failure, Machine, Verdict
-from agent_env.sandbox.contract.control import control_code, control_task
+from agent_env.sandbox.contract.control import control_task, unseen_control_code
 from agent_env.tools.feedback import with_feedback
 
 log = logging.getLogger("agent_env")
@@ -67,9 +66,7 @@ class Executor:
     def _blame(self, job: Job[Any]) -> Failure:
         """A submission can end its worker, say by having Ray kill it for memory. That must not spare it a 0."""
         device = self.pool.options.device or ("cuda" if self.pool.machine().gpu else "cpu")
-        # Never seen before, since a verdict from a cache would prove nothing.
-        known_good = f"{control_code(device)}\nNONCE = {secrets.token_hex()!r}\n"
-        control = self._try(ScoreJob(task=control_task(), kernel_code=known_good), True, set())
+        control = self._try(ScoreJob(task=control_task(), kernel_code=unseen_control_code(device)), True, set())
         task_alone = ValidateJob(task=job.task)
         return blame(control, lambda: job != task_alone and isinstance(self._try(task_alone, True, set()), Verdict))
 
@@ -92,15 +89,12 @@ class Executor:
                 return loss
             except Unavailable:
                 self.pool.require_open()
-                if self._are_all(faulty):
+                if not self.pool.has_other_than(faulty):
                     raise
             else:
                 self._last_warning = ""
-                if result.status != "infra_error" or self._are_all(faulty):
+                if result.status != "infra_error" or not self.pool.has_other_than(faulty):
                     return result
-
-    def _are_all(self, handles: Collection[Handle]) -> bool:
-        return not self.pool.has_other_than(handles)
 
     def _tell_of_the_wait(self, cause: Unavailable) -> None:
         if cause.warning:

@@ -1,5 +1,6 @@
 """A task and a kernel that are known to be good. When these fail, the machine is at fault."""
 
+import secrets
 from pathlib import Path
 
 from agent_env.records import Device, Task
@@ -13,3 +14,8 @@ def control_task() -> Task:
 
 def control_code(device: Device) -> str:
     return (FOLDER / f"{device}.py").read_text()
+
+
+def unseen_control_code(device: Device) -> str:
+    """Never the same file twice, since a verdict from a cache would prove nothing."""
+    return f"{control_code(device)}\nNONCE = {secrets.token_hex()!r}\n"

@@ -52,10 +52,6 @@ class Evaluated:
     """Whether a signal from outside may have ended it."""
 
     @property
-    def judge_is_lost(self) -> bool:
-        return self.judge_failed is not None
-
-    @property
     def is_correct(self) -> bool:
         return not (self.judge_failed or self.result.failure or self.result.runner_gone)
 

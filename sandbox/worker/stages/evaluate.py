@@ -18,7 +18,7 @@ def evaluate(state: JobState) -> None:
             baseline = baseline_fields(state)
             run = _run_submission(state)
             kernels = _profile(state) if run.is_correct and state.options.advice else ()
-        if run.judge_is_lost:
+        if run.judge_failed:
             raise Failure("rejected", "The judge failed twice with this submission, and works without it.", "run")
         result = run.result
         state.measured = {"accuracy": result.accuracy, "seeds": result.seeds}
@@ -46,13 +46,13 @@ def _run_submission(state: JobState) -> Evaluated:
         return evaluator.run(judges.of(state.setup), state.program(), SUBMISSION_STAGES, state.limits.run_s)
 
     run = once()
-    if run.judge_is_lost or (judges.warm > 1 and run.result.memory_was_scarce and run.says_out_of_memory):
+    if run.judge_failed or (judges.warm > 1 and run.result.memory_was_scarce and run.says_out_of_memory):
         # A judge may fall by chance, and either side may have lacked the other judges' memory. So once more afresh.
         judges.dismiss_down_to(0)
         run = once()
     wants_build = run.report is not None and run.report.failure is None
     timed_out = run.result.failure is not None and run.result.failure.status == "timeout"
-    if run.judge_is_lost or timed_out or (run.result.runner_gone and not wants_build):
+    if run.judge_failed or timed_out or (run.result.runner_gone and not wants_build):
         evaluator.run_control(judges.of(state.setup))
     return run
 
