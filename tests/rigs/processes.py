@@ -28,8 +28,11 @@ def parents():
 
 
 def descendants(pid):
-    children = {child for child, parent in parents().items() if parent == pid}
-    return children.union(*map(descendants, children))
+    """From one reading of /proc. With one for each process, a compiler could end before it was found."""
+    parent_of, found, generation = parents(), set(), {pid}
+    while generation := {child for child, parent in parent_of.items() if parent in generation} - found:
+        found |= generation
+    return found
 
 
 def named(name):
