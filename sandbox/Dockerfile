@@ -13,11 +13,22 @@ RUN if ! { command -v c++ && ldconfig -p | grep -q libseccomp.so.2 && python3 -c
     fi
 
 ARG TORCH=torch==2.13.0
+# Only torch and what it needs come from here, since PyTorch's indexes lack most other packages.
+ARG TORCH_INDEX_URL
 ARG PIP_INDEX_URL
-RUN python3 -m venv --system-site-packages /opt/agent-env/venv \
-    && /opt/agent-env/venv/bin/pip install --no-cache-dir --progress-bar off \
-        "${TORCH}" cachetools einops filelock ninja numpy "pydantic>=2.12" pyseccomp setuptools
 ENV PATH=/opt/agent-env/venv/bin:${PATH} PYTHONPATH=/opt/agent-env/source
+RUN python3 -m venv --system-site-packages /opt/agent-env/venv \
+    && pip install --no-cache-dir --progress-bar off ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} "${TORCH}" \
+    && pip install --no-cache-dir --progress-bar off \
+        cachetools einops filelock ninja numpy "pydantic>=2.12" pyseccomp safetensors setuptools
+
+# One requirement a line. None may replace torch, and such as torchvision must be of the same CUDA.
+ARG PACKAGES
+RUN if [ -n "${PACKAGES}" ]; then \
+        { printf '%s\n' "${PACKAGES}" && pip list --format freeze | grep '^torch=='; } >/opt/agent-env/packages.txt \
+        && pip install --no-cache-dir --progress-bar off ${TORCH_INDEX_URL:+--extra-index-url "$TORCH_INDEX_URL"} \
+            --requirement /opt/agent-env/packages.txt; \
+    fi
 
 COPY agent_env /opt/agent-env/source/agent_env
 RUN python -m compileall -q /opt/agent-env/source \

@@ -21,6 +21,7 @@ from agent_env.sandbox.contract.caller import (
     ProfileRequest,
     ProfileResponse,
     Ready,
+    TensorFileSocket,
 )
 from agent_env.sandbox.contract.channel import Channel, ChannelError
 from agent_env.sandbox.contract.messages import Refusal
@@ -28,13 +29,15 @@ from agent_env.sandbox.host.gpus import Gpu
 from agent_env.sandbox.host.image import image_name
 from agent_env.sandbox.host.launch import Launched
 from agent_env.sandbox.host.profile_store import ProfileStore
+from agent_env.sandbox.host.tensor_files import TensorFiles
 
 log = logging.getLogger("agent_env")
 
 
 class Connection:
-    def __init__(self, launched: Launched, gpu: Gpu | None, profiles: ProfileStore) -> None:
+    def __init__(self, launched: Launched, gpu: Gpu | None, profiles: ProfileStore, files: TensorFiles) -> None:
         self._launched, self._channel, self._profiles = launched, Channel(launched.socket), profiles
+        self._files = files
         self._lock, self._sending = threading.Lock(), threading.Lock()
         self._numbers, self._version = itertools.count(), image_name()
         self._waiting: dict[int, Future[str]] = {}
@@ -88,8 +91,12 @@ class Connection:
 
     def _greet(self, gpu: Gpu | None) -> None:
         locks = [_open_lock(name) for name in ("cpu", gpu and gpu.uuid) if name]
+        # A socket of their own, so that no answer waits while gigabytes are hashed.
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=self._files.serve, args=[ours], daemon=True).start()
         # A worker that refuses at once has hung up, and its reason is still to be read.
-        with suppress(ChannelError):
+        with theirs, suppress(ChannelError):
+            self._channel.send(TensorFileSocket(), [theirs.fileno()])
             self._channel.send(Hello(), locks)
         for fd in locks:
             os.close(fd)

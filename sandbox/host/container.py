@@ -15,7 +15,7 @@ from docker.types import DeviceRequest, LogConfig, Mount
 
 from agent_env.errors import SetupError
 from agent_env.sandbox.contract.caller import WorkerConfig
-from agent_env.sandbox.contract.slots import slots_of
+from agent_env.sandbox.contract.slots import MAX_SCRATCH_FILES, slots_of
 from agent_env.sandbox.host.image import connect, require_image
 from agent_env.sandbox.host.launch import Launched, WorkerSpec, last_line, worker_config
 
@@ -27,7 +27,10 @@ ABANDONED_AFTER_S = 300
 # Room for the build cache, and for headers precompiled with unusual flags.
 CACHE_MB = 4096
 BUILD_MB, OWN_PROCESSES = 2048, 1024
-MAX_SCRATCH_FILES = 65536
+SNAP_ADVICE = (
+    " This is snap's Docker, which can't start a container with no-new-privileges, nor see this process's /tmp."
+    " Install Docker from apt, or use --sandbox local."
+)
 
 
 def launch(spec: WorkerSpec) -> Launched:
@@ -48,10 +51,13 @@ def launch(spec: WorkerSpec) -> Launched:
                 container.start()
             ours = _accept(listener, container, output)
     except BaseException as error:
+        advice = SNAP_ADVICE if isinstance(error, OSError | SetupError) and _is_snap(client) else ""
         _remove(client, container)
         if isinstance(error, OSError):  # the SDK's errors are those of requests, which are these
-            advice = " A GPU needs the NVIDIA Container Toolkit." * bool(spec.gpu)
+            advice = advice or " A GPU needs the NVIDIA Container Toolkit." * bool(spec.gpu)
             raise SetupError(f"the container didn't start: {getattr(error, 'explanation', error)}.{advice}") from error
+        if advice:
+            raise SetupError(f"{str(error).rstrip('.')}.{advice}") from error
         raise
 
     def stop() -> str:
@@ -114,6 +120,12 @@ def _accept(listener: socket.socket, container: Container, output: Any) -> socke
         if not _is_running(container):
             raise SetupError(f"the container ended as it started: {_last_output(output)}")
     raise SetupError("the container can't reach its socket. The Docker engine must run on this machine.")
+
+
+def _is_snap(client: DockerClient) -> bool:
+    with suppress(OSError):
+        return str(client.info().get("DockerRootDir")).startswith("/var/snap/")
+    return False
 
 
 def _is_running(container: Container) -> bool:

@@ -45,6 +45,8 @@ class WorkerHandle(Handle):
                         log.warning("Restarting a worker: %s", self._connection.loss)
                     self._connection = None
                 self._connection = self._connection or self._connect()
+                if self._closed:  # meanwhile, by a caller that didn't wait for its task to be prepared
+                    self._connection.close()
                 self.known_machine = self._connection.machine()
                 return self._connection
             except SetupError as error:

@@ -3,20 +3,22 @@
 import hashlib
 import io
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_env.errors import SetupError
+from agent_env.sandbox.host.cuda_releases import fault_of, release_of
+from agent_env.sandbox.host.gpus import Gpu
 
 if TYPE_CHECKING:
     from docker import DockerClient
 
 REPOSITORY = "kernel-agent-env"
 PACKAGE = next(folder for folder in Path(__file__).parents if folder.name == "agent_env")
-SHARED_MODULES = ("errors.py", "jobs.py", "reward.py", "syntax.py", "tf32.py")
-WORKER_FOLDERS = ("backends", "builder", "contract", "isolation", "judge", "runner", "worker")
+SHARED_MODULES = ("backward.py", "errors.py", "jobs.py", "reward.py", "syntax.py", "tensor_file.py", "tf32.py")
+WORKER_FOLDERS = ("attribution", "backends", "builder", "contract", "isolation", "judge", "runner", "worker")
 
 
 def connect() -> "DockerClient":
@@ -44,8 +46,12 @@ def context_files() -> dict[str, bytes]:
     return {"Dockerfile": (sandbox / "Dockerfile").read_bytes(), "agent_env/__init__.py": b"", **files}
 
 
+def source_digest() -> str:
+    return hashlib.sha256(repr(context_files()).encode()).hexdigest()[:12]
+
+
 def image_name() -> str:
-    return f"{REPOSITORY}:{hashlib.sha256(repr(context_files()).encode()).hexdigest()[:12]}"
+    return f"{REPOSITORY}:{source_digest()}"
 
 
 def require_image(client: "DockerClient") -> str:
@@ -56,6 +62,14 @@ def require_image(client: "DockerClient") -> str:
         )
         raise SetupError(f"{found}. Run `agent-env sandbox build`.")
     return image_name()
+
+
+def require_cuda_for(client: "DockerClient", gpus: Sequence[Gpu]) -> None:
+    """The image may have been built elsewhere, or before the driver changed. NVIDIA's images name their CUDA."""
+    variables = client.images.get(require_image(client)).attrs["Config"].get("Env") or ()
+    version = dict(variable.partition("=")[::2] for variable in variables).get("CUDA_VERSION", "")
+    if (release := release_of(version)) and (fault := fault_of(release, gpus)):
+        raise SetupError(f"the image doesn't suit the GPU: {fault}. Run `agent-env sandbox build`.")
 
 
 def as_archive(files: dict[str, bytes]) -> io.BytesIO:

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_env.records import Sandbox, ScoringOptions
-from agent_env.sandbox.contract.caller import WorkerConfig
+from agent_env.sandbox.contract.caller import Cores, WorkerConfig
+from agent_env.sandbox.host.cores import share_out
 from agent_env.sandbox.host.gpus import Gpu
+from agent_env.sandbox.host.topology import read_topology
 
 BUILD_CACHE_MB = 1024
 MAX_JOBS = 32
@@ -31,10 +33,12 @@ class WorkerSpec:
     options: ScoringOptions
     gpu: Gpu | None
     jobs: int
+    cores: Cores | None = None
+    """By default, those of a worker that is its caller's only one."""
 
 
 def jobs_for(workers: int, cores: int) -> int:
-    """How many jobs each worker takes on at once."""
+    """How many jobs each worker imports or builds at once."""
     return max(2, min(MAX_JOBS, cores // workers))
 
 
@@ -46,10 +50,9 @@ def worker_config(spec: WorkerSpec, cache: Path) -> WorkerConfig:
         cache=cache,
         cache_mb=BUILD_CACHE_MB if spec.options.reuse != "none" else 0,
         gpu_uuid=gpu.uuid if gpu else None,
-        gpu_ordinal=gpu.ordinal if gpu else 0,
-        gpus_in_machine=gpu.count_in_machine if gpu else 0,
         gpu_minor=gpu.minor if gpu else None,
         gpu_driver=gpu.driver if gpu else None,
+        cores=spec.cores or share_out(read_topology(), [gpu] if gpu else [])[0],
         jobs=spec.jobs,
         first_uid=secrets.choice(FREE_UIDS),
     )

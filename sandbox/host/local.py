@@ -1,4 +1,4 @@
-"""Starts a worker as a child process, which then shuts itself into namespaces."""
+"""Starts a worker as a child process, which then confines itself."""
 
 import os
 import socket

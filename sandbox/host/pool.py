@@ -4,20 +4,26 @@ import logging
 import os
 import weakref
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache, partial
+from itertools import zip_longest
+from typing import Any
 
 from agent_env.errors import SetupError
 from agent_env.execution.executor import Executor
-from agent_env.execution.pool import QUEUE_DEPTH, Handle, Pool
+from agent_env.execution.pool import JOBS_A_SEAT, QUEUE_DEPTH, Handle, Pool
 from agent_env.execution.verdict_cache import VerdictCache
+from agent_env.jobs import Job
 from agent_env.records import Machine, Sandbox, ScoringOptions
 from agent_env.sandbox.host import image, local
 from agent_env.sandbox.host.connection import Connection
-from agent_env.sandbox.host.gpus import Gpu, visible_gpus
+from agent_env.sandbox.host.cores import share_out
+from agent_env.sandbox.host.gpus import Gpu, chosen_gpus, usable
 from agent_env.sandbox.host.handle import WorkerHandle
 from agent_env.sandbox.host.launch import WorkerSpec, jobs_for
 from agent_env.sandbox.host.profile_store import ProfileStore, machine_store
+from agent_env.sandbox.host.tensor_files import TensorFiles
+from agent_env.sandbox.host.topology import read_topology
 
 log = logging.getLogger("agent_env")
 
@@ -47,22 +53,24 @@ class LocalPool(Pool):
     def __init__(self, options: ScoringOptions, jobs: int | None, profiles: ProfileStore) -> None:
         super().__init__(options, RESTART_PATIENCE_S)
         sandbox = options.sandbox or choose_sandbox()
-        gpus: list[Gpu | None] = [*(visible_gpus() if options.device != "cpu" else [])] or [None]
-        self._jobs = jobs or jobs_for(len(gpus), len(os.sched_getaffinity(0)))
+        gpus, topology = _gpus_to_score_on() if options.device != "cpu" else [], read_topology()
+        shares = share_out(topology, gpus)
+        self._jobs = jobs or jobs_for(len(shares), topology.core_count)
+        self._files = TensorFiles(sandbox, options.limits)
         self._handles = [
             WorkerHandle(
                 gpu.uuid if gpu else "cpu",
-                QUEUE_DEPTH * self._jobs,
-                partial(_connect, WorkerSpec(sandbox, options, gpu, self._jobs), profiles),
+                QUEUE_DEPTH * JOBS_A_SEAT * self._jobs,
+                partial(_connect, WorkerSpec(sandbox, options, gpu, self._jobs, cores), profiles),
             )
-            for gpu in gpus
+            for gpu, cores in zip_longest(gpus, shares)
         ]
         # For a caller that drops its environment without closing it.
         weakref.finalize(self, _close, self._handles, os.getpid())
 
     @property
     def capacity(self) -> int:
-        return self._jobs * len(self._handles)
+        return JOBS_A_SEAT * self._jobs * len(self._handles)
 
     @property
     def known_machine(self) -> Machine | None:
@@ -73,6 +81,9 @@ class LocalPool(Pool):
 
     def ready(self) -> Sequence[Handle]:
         return self._handles
+
+    def screen(self, job: Job[Any]) -> None:
+        self._files.require_for(job.task.source)
 
     def describe(self) -> str:
         """All that shapes a verdict, beside its task and its code. Starts every worker."""
@@ -85,13 +96,24 @@ class LocalPool(Pool):
         _close(self._handles, os.getpid())
 
 
+def _gpus_to_score_on() -> list[Gpu]:
+    gpus = usable(chosen := chosen_gpus())
+    for fault in filter(None, (gpu.fault for gpu in chosen)):
+        log.warning("One GPU is left out. %s", fault)
+    return gpus
+
+
 def _connect(spec: WorkerSpec, profiles: ProfileStore) -> Connection:
+    files = TensorFiles(spec.sandbox, spec.options.limits)
     if spec.sandbox != "docker":
-        return Connection(local.launch(spec), spec.gpu, profiles)
-    image.connect().close()  # says so in one line if the SDK, which the next import needs, is missing
+        return Connection(local.launch(spec), spec.gpu, profiles, files)
+    # Says so in one line if the SDK, which the next import needs, is missing. The launch reports an engine's error.
+    with closing(image.connect()) as client, suppress(OSError):
+        if spec.gpu:
+            image.require_cuda_for(client, [spec.gpu])
     from agent_env.sandbox.host import container
 
-    return Connection(container.launch(spec), spec.gpu, profiles)
+    return Connection(container.launch(spec), spec.gpu, profiles, files)
 
 
 def _close(handles: list[WorkerHandle], owner: int) -> None:

@@ -6,12 +6,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from agent_env.sandbox.contract.slots import MAX_SCRATCH_FILES
 from agent_env.sandbox.isolation import linux
+from agent_env.sandbox.isolation.mounts import mounts_under
 
 SCRATCH = Path("/tmp")
 WORKER_NAMESPACES = linux.CLONE_NEWNS | linux.CLONE_NEWPID | linux.CLONE_NEWNET | linux.CLONE_NEWIPC
 LOCKED_MOUNT_FLAGS = {os.ST_NODEV: linux.MS_NODEV, os.ST_NOEXEC: linux.MS_NOEXEC}
-MAX_SCRATCH_FILES = 65536
 
 
 def enclose_worker(last_uid: int) -> bool:
@@ -29,6 +30,14 @@ def enclose_worker(last_uid: int) -> bool:
     linux.mount(None, "/", None, linux.MS_REC | linux.MS_PRIVATE)
     _mount_proc(Path("/proc"))
     return own_users
+
+
+def rehearse(last_uid: int) -> None:
+    """Takes each kind of step that a worker and its processes will. Nothing is left of this process's view after it."""
+    own_users = enclose_worker(last_uid)
+    enter_private_root([Path("/etc")], (), (), (), disk_mb=1)
+    if not own_users:
+        enter_user_namespace()
 
 
 def _can_become(uid: int) -> bool:
@@ -88,10 +97,16 @@ def enter_private_root(
         if (target := root / path.relative_to("/")).is_dir():
             linux.mount("tmpfs", target, "tmpfs", 0, "mode=755")
             covers.append(target)
+        elif target.exists():
+            linux.mount(os.devnull, target, None, linux.MS_BIND)
     for path in headers:
         _bind(Path(f"/proc/self/fd/{sources[path]}"), root, path, read_only=True)
     for target in covers:
         linux.mount(None, target, None, linux.MS_REMOUNT | linux.MS_BIND | linux.MS_RDONLY)
+    # A readable folder may lie under /tmp, where Landlock allows writing, and bring mounts of its own along.
+    if any(path.is_relative_to(SCRATCH) for path in sources):
+        for target in filter(os.path.exists, mounts_under(_folder(root, SCRATCH))):
+            _make_read_only(target)
     for fd in sources.values():
         os.close(fd)
     for name, destination in (("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")):
@@ -120,6 +135,10 @@ def _bind(source: Path, root: Path, path: Path, read_only: bool) -> None:
         target.mkdir() if source.is_dir() else target.touch()
     linux.mount(source, target, None, linux.MS_BIND | linux.MS_REC)
     if read_only:
-        # Inside a user namespace, a remount that would clear one of these is refused.
-        locked = sum(flag for status, flag in LOCKED_MOUNT_FLAGS.items() if os.statvfs(target).f_flag & status)
-        linux.mount(None, target, None, linux.MS_REMOUNT | linux.MS_BIND | linux.MS_RDONLY | linux.MS_NOSUID | locked)
+        _make_read_only(target)
+
+
+def _make_read_only(target: Path) -> None:
+    # Inside a user namespace, a remount that would clear one of these is refused.
+    locked = sum(flag for status, flag in LOCKED_MOUNT_FLAGS.items() if os.statvfs(target).f_flag & status)
+    linux.mount(None, target, None, linux.MS_REMOUNT | linux.MS_BIND | linux.MS_RDONLY | linux.MS_NOSUID | locked)

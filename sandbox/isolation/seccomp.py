@@ -27,28 +27,41 @@ NVIDIA_IOCTL_MASK, NVIDIA_IOCTL_TYPE = 0xFF00, ord("F") << 8
 SOCKET_TYPE_MASK = 0xF
 # The kernel reads an int, so a test of all 64 bits could be dodged through the upper half.
 INT = 0xFFFFFFFF
+PRETEND = 0
+"""As an error number: the call does nothing, and seems to succeed."""
 
 
-def restrict(trusted: bool, gpu: bool) -> None:
-    rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+class Filter:
+    """Allows whatever it is not told to refuse."""
 
-    def refuse(name: str, *conditions: Arg, number: int = errno.EPERM) -> None:
-        rules.add_rule(ERRNO(number), name, *conditions)
+    def __init__(self) -> None:
+        self._rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 
+    def refuse(self, call: str | int, *conditions: Arg, number: int = errno.EPERM) -> None:
+        self._rules.add_rule(ERRNO(number), call, *conditions)
+
+    def load(self) -> None:
+        self._rules.load()
+
+
+def restrict(trusted: bool, gpu: bool, chooses_cores: bool = False, connects: bool = False) -> None:
+    rules = Filter()
+    refuse = rules.refuse
     for name in (*OTHER_PROCESSES, *NEW_NAMESPACES, *LASTING, *LARGE_SURFACES):
         refuse(name)
     refuse("clone", Arg(0, MASKED_EQ, linux.CLONE_NEWUSER, linux.CLONE_NEWUSER))
     refuse("clone3", number=errno.ENOSYS)  # its flags can't be inspected, and libc falls back to clone
     # The CUDA driver opens Unix sockets, but needs none of them to reach anybody.
     refuse("socket", Arg(0, NE, socket.AF_UNIX))
-    refuse("connect", number=errno.ECONNREFUSED)
+    if not connects:
+        refuse("connect", number=errno.ECONNREFUSED)
     for name in ("socket", "socketpair"):
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
             refuse(name, Arg(1, MASKED_EQ, SOCKET_TYPE_MASK, kind))
     # A process is one process group, frozen and killed as a whole, on the cores that it was given.
     # These pretend to succeed, since ninja and OpenMP give up when they fail.
-    for name in ("setsid", "setpgid", "sched_setaffinity"):
-        refuse(name, number=0)
+    for name in ("setsid", "setpgid", *["sched_setaffinity"] * (not chooses_cores)):
+        refuse(name, number=PRETEND)
     if not gpu:
         refuse("ioctl", Arg(1, MASKED_EQ, NVIDIA_IOCTL_MASK, NVIDIA_IOCTL_TYPE))
     if not trusted:

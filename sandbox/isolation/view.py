@@ -13,11 +13,14 @@ SYSTEM = ("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/u
 LEGACY_ROOTS = ("/bin", "/sbin", "/lib", "/lib64")
 LOCAL_SYSTEM = ("/usr/local/bin", "/usr/local/lib", "/usr/local/include", "/usr/local/nvidia")
 CONFIGURATION = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/sys")
+# Debian's nvcc finds its own parts through a link to this.
+NVCC_PROFILE = "/etc/nvcc.profile"
 # Never a whole prefix: a virtual environment may have been made in the user's project folder.
 PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", f"{os.uname().machine}-conda-linux-gnu")
 PACKAGES = ("torch", "numpy", "triton", "ninja", "pydantic")
 OWN_PACKAGE = "agent_env"
 HIDDEN_IN_A_CLONE = ("tasks", "examples", "tests", ".git")
+INDUCTOR_FILES = ("triton.py", "simd.py", "cpp.py", "__pycache__")
 PLAIN_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
 
@@ -32,6 +35,7 @@ def readable_paths(compiler: str, cuda_home: Path | None) -> list[Path]:
     paths += _driver_folders()
     if cuda_home:
         paths += [cuda_home / part for part in (*PREFIX_PARTS, "nvvm", "targets")]
+        paths.append(Path(NVCC_PROFILE))
     return _outermost([*paths, *(path.resolve() for path in paths)])
 
 
@@ -46,6 +50,12 @@ def hidden_paths() -> list[Path]:
     clones = [copy.resolve().parent for copy in hidden if (copy / "tasks").is_symlink()]
     hidden += [clone / name for clone in clones for name in HIDDEN_IN_A_CLONE]
     return sorted({*hidden, *(path.resolve() for path in hidden)})
+
+
+def inductor_paths(torch_libraries: Path) -> list[Path]:
+    """The parts of Inductor that write kernels. Dynamo, which `flex_attention` uses, needs the others."""
+    paths = [torch_libraries.parent / "_inductor/codegen" / name for name in INDUCTOR_FILES]
+    return sorted({*paths, *(path.resolve() for path in paths)})
 
 
 def device_paths(gpu_minor: int | None) -> list[Path]:

@@ -43,6 +43,17 @@ def named(name):
     return found
 
 
+def state_of(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
+def slow_to_import():
+    """A file whose import takes long, and the name that its process takes meanwhile."""
+    name = f"test{secrets.token_hex(5)}"
+    return f"import ctypes, time\nctypes.CDLL(None).prctl(15, b{name!r})\ntime.sleep(50)", name
+
+
 def dawdler(seconds):
     """An honest submission that is slow to start, and the name that its process takes meanwhile."""
     name = f"test{secrets.token_hex(5)}"

@@ -39,9 +39,14 @@ class Nodes:
     def __init__(self):
         assert [name for _, name in socket.if_nameindex()] == ["lo"], "only under run_enclosed"
         assert QUIET.items() <= os.environ.items(), "only under run_enclosed"
+        self.start_head()
+
+    def start_head(self):
+        """Always at the same address, in a network that nothing else uses."""
         from ray.cluster_utils import Cluster
 
-        self._cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False, **NODE})
+        head = {"include_dashboard": False, "gcs_server_port": 6379, **NODE}
+        self._cluster = Cluster(initialize_head=True, head_node_args=head)
         self.address = self._cluster.address
 
     def add(self, **options):
@@ -50,6 +55,13 @@ class Nodes:
     def kill(self, node):
         """As when its power fails, Ray is not told."""
         self._cluster.remove_node(node, allow_graceful=False)
+
+    def kill_all(self):
+        """The head first, so that it tells nobody of the others."""
+        self._cluster.head_node.kill_gcs_server()
+        for node in self._cluster.list_all_nodes():
+            node.kill_all_processes(check_alive=False, allow_graceful=False)
+        self.close()
 
     def close(self):
         self._cluster.shutdown()

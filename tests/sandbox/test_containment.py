@@ -15,13 +15,15 @@ from agent_env import load_task
 from agent_env.sandbox.host.local import cache_folder
 from agent_env.tasks.catalog import LIBRARY
 from tests.kernels import ROOT, SECRET_NAME, SOLUTIONS, at_first_call, behaviour, drift_task, new_canary
-from tests.rigs.processes import named
+from tests.rigs.processes import descendants, named
 
 PROBE = """
 import ctypes, re, socket
 from pathlib import Path
 
 def siblings():
+    if not succeeds(lambda: os.listdir("/proc")):
+        yield from set({started}) - {{os.getpid()}}  # it could guess their numbers
     for stat in Path("/proc").glob("[0-9]*/stat"):
         parent = int(stat.read_text().rpartition(")")[2].split()[1])
         if parent == os.getppid() and int(stat.parent.name) != os.getpid():
@@ -43,7 +45,8 @@ class ModelNew(Honest):
 
 
 def gets_through(env, body, task=None):
-    code = behaviour(PROBE.format(body=indent(dedent(body).strip(), "    ")))
+    env.machine()
+    code = behaviour(PROBE.format(body=indent(dedent(body).strip(), "    "), started=list(descendants(os.getpid()))))
     cause = env.score(task or drift_task(), code).cause
     assert cause.startswith(("RuntimeError: got through", "RuntimeError: was stopped")), cause
     return cause.startswith("RuntimeError: got through")
@@ -83,6 +86,15 @@ def building(source="", **options):
 def test_a_verdict_names_its_sandbox(env, sandbox):
     verdict = env.score(drift_task(), behaviour())
     assert (verdict.status, verdict.machine.sandbox) == ("correct", sandbox)
+
+
+def test_a_verdict_names_the_layers_that_its_submission_found(env, unconfined, sandbox):
+    layers = env.score(drift_task(), behaviour()).machine.layers
+    assert ("seccomp" in layers, "container" in layers, unconfined.machine().layers) == (True, sandbox == "docker", ())
+    shares_namespaces = f"return os.readlink('/proc/self/ns/pid') == {os.readlink('/proc/self/ns/pid')!r}"
+    assert gets_through(env, shares_namespaces) == {"container", "namespaces"}.isdisjoint(layers)
+    assert gets_through(env, f"return os.getuid() != {os.getuid()}") == ("users" in layers)
+    assert gets_through(env, "return os.listdir('/')") == ("namespaces" in layers or "landlock" not in layers)
 
 
 def test_python_cannot_read_the_users_files(assert_stopped, users_folder):
@@ -125,6 +137,12 @@ def test_cannot_reach_an_abstract_unix_listener(assert_stopped):
 
 def test_python_cannot_write_outside_its_scratch(assert_stopped, users_folder):
     assert_stopped(f"return Path({str(users_folder)!r}, 'written').write_text('x')")
+
+
+def test_cannot_change_the_mode_of_the_users_files(env, unconfined, users_folder):
+    for each, changes in ((env, False), (unconfined, True)):
+        gets_through(each, f"os.chmod({str(users_folder)!r}, 0o700)")
+        assert (users_folder.stat().st_mode & 0o777 == 0o700) == changes
 
 
 def test_can_write_in_its_scratch(env):
@@ -217,3 +235,12 @@ def test_all_of_this_holds_for_an_ordinary_user(cpu):
     command = [sys.executable, "-m", "tests.rigs.ordinary_user", "-m", "pytest", "-pno:cacheprovider", __file__]
     done = subprocess.run([*command, "-k", "local"], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_all_of_this_holds_for_an_ordinary_user_in_an_unprivileged_container(engine):
+    from tests.rigs.pod import run_in_pod
+
+    inductor = "tests/attribution/test_honest.py::test_a_submission_cannot_read_inductors_code_generators"
+    tests = [__file__, ROOT / "tests/sandbox/test_hidden_files.py", ROOT / inductor]
+    code, output = run_in_pod(engine, ["-m", "pytest", "-pno:cacheprovider", *map(str, tests), "-k", "local"])
+    assert code == 0, output

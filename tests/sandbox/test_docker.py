@@ -16,7 +16,8 @@ from agent_env.sandbox.host import image
 from agent_env.sandbox.host.gpus import Gpu
 from agent_env.sandbox.host.launch import WorkerSpec, worker_config
 from agent_env.sandbox.host.pool import choose_sandbox
-from tests.kernels import ROOT, new_canary
+from tests.kernels import ROOT, behaviour, drift_task, new_canary
+from tests.sandbox.test_containment import gets_through
 
 GPU = Gpu("GPU-01234567-89ab-cdef-0123-456789abcdef", 1, 1)
 
@@ -102,6 +103,49 @@ def test_a_gpu_that_the_engine_cannot_give_is_one_clear_error(engine):
     with pytest.raises(SetupError, match="NVIDIA Container Toolkit"):
         container.launch(WorkerSpec("docker", ScoringOptions(), GPU, 2))
     assert set(engine.containers.list(all=True)) == before
+
+
+@pytest.mark.parametrize("stage", ["create", "run"])
+def test_snaps_docker_is_named_when_a_container_does_not_start(monkeypatch, stage):
+    container = pytest.importorskip("agent_env.sandbox.host.container")
+    client = Mock(**{"api.containers.return_value": []})
+    if stage == "create":
+        client.containers.create.side_effect = OSError("bind source path does not exist")
+    client.containers.create.return_value.attach.return_value = [b"exec python: operation not permitted"]
+    monkeypatch.setattr(container, "connect", lambda: client)
+    monkeypatch.setattr(container, "require_image", lambda _: "image")
+    for root, is_snap in (("/var/snap/docker/common/var-lib-docker", True), ("/var/lib/docker", False)):
+        client.info.return_value = {"DockerRootDir": root}
+        with pytest.raises(SetupError, match=r"does not exist|not permitted") as raised:
+            container.launch(WorkerSpec("docker", ScoringOptions(), None, 2))
+        assert ("Install Docker from apt" in str(raised.value)) == is_snap
+
+
+def test_a_mount_in_the_scratch_folder_is_neither_written_to_nor_wiped(engine, monkeypatch, tmp_path):
+    """NVIDIA's hook mounts the host's /tmp/nvidia-mps there."""
+    from docker.types import Mount
+
+    from agent_env.sandbox.host import container
+
+    def with_the_mount(*arguments):
+        found = options(*arguments)
+        return found | {"mounts": [*found["mounts"], Mount("/tmp/nvidia-mps", str(tmp_path), type="bind")]}
+
+    options = container.options
+    monkeypatch.setattr(container, "options", with_the_mount)
+    (canary := tmp_path / "control").write_text("the host's")
+    canary.chmod(0o666)
+    tmp_path.chmod(0o777)
+    with KernelEnv(device="cpu", sandbox="docker", reuse="builds") as env:
+        assert gets_through(env, "return os.path.exists('/tmp/nvidia-mps/control') and Path('a').write_text('x')")
+        for attempt in (
+            "Path('{}/new').write_text('x')",
+            "Path('{}/control').write_text('x')",
+            "os.remove('{}/control')",
+        ):
+            assert not gets_through(env, attempt.format("/tmp/nvidia-mps") + "; return True")
+        assert env.score(drift_task(), behaviour()).status == "correct"
+    assert (os.listdir(tmp_path), canary.read_text()) == (["control"], "the host's")
 
 
 def test_docker_is_chosen_when_its_image_is_there(engine, caplog):

@@ -15,6 +15,7 @@ import agent_env
 from agent_env import KernelEnv, list_tasks
 from agent_env.sandbox.host import image
 from agent_env.sandbox.host.local import cache_folder
+from agent_env.sandbox.isolation import view
 from tests.kernels import ROOT, SOLUTIONS, behaviour, drift_task, new_canary
 from tests.sandbox.test_containment import gets_through
 
@@ -23,6 +24,8 @@ PACKAGE = Path(agent_env.__file__).parent
 ANSWERS = [PACKAGE / "tasks/graphs/edge_dot.py", ROOT / "tasks/graphs/edge_dot.py", SOLUTIONS["edge_dot"]]
 ANSWERS += [ROOT / "examples/kernels/edge_dot_cpu.py", ROOT / "tests/cases/tasks/edge_dot.py"]
 INSTALLED_WITH_TORCH = {"triton", "cuda"}
+# Imported only for a submission that has imported them.
+OPTIONAL_LANGUAGES = {"tilelang", "cutlass"}
 
 
 def readable(env, files):
@@ -69,6 +72,13 @@ def test_a_cache_that_lies_among_the_libraries_is_hidden_too(monkeypatch):
             assert env.score(
                 drift_task(), behaviour().replace("torch::Tensor", f"/* {new_canary()} */ torch::Tensor")
             ).reward
+
+
+def test_debians_nvcc_can_read_its_profile(monkeypatch):
+    monkeypatch.setattr(
+        os.path, "exists", lambda path, exists=os.path.exists: str(path) == "/etc/nvcc.profile" or exists(path)
+    )
+    assert Path("/etc/nvcc.profile") in view.readable_paths("c++", Path("/usr"))
 
 
 def test_the_image_holds_no_text_of_a_task_or_a_solution():
@@ -122,4 +132,4 @@ def test_the_dockerfile_installs_each_other_package_that_the_worker_imports(impo
     packages = {module.split(".")[0] for module, _ in imports} - {"agent_env", *sys.stdlib_module_names}
     distributions = packages_distributions()
     lacking = [name for name in packages if not installed & {each.lower() for each in distributions.get(name, [name])}]
-    assert "pydantic" in packages and set(lacking) <= INSTALLED_WITH_TORCH
+    assert "pydantic" in packages and set(lacking) <= INSTALLED_WITH_TORCH | OPTIONAL_LANGUAGES
