@@ -1,7 +1,7 @@
 """A backend says how a language's kernels are found, compiled with no GPU, loaded, and recognised when they run."""
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -28,6 +28,8 @@ class BuildLog:
     """False while builds are only being discovered."""
     on_missing: Callable[[], None] = lambda: None
     requests: dict[str, BuildRequest] = field(default_factory=dict)
+    caches: Mapping[str, bytes] = field(default_factory=dict)
+    """What each backend that compiles at launch has compiled beforehand, by its name."""
 
 
 class Backend:
@@ -45,12 +47,28 @@ class Backend:
         """Those that the submission has loaded, by their request's key."""
         self.home = Path.cwd()
 
+    @staticmethod
+    def preload() -> None:
+        """Imports what a runner would otherwise import while it holds the device. Once, in the zygote."""
+
     def install(self) -> None:
         """Replace the function through which a submission compiles with one that calls `library`."""
 
     def needs_gpu(self, source: ast.Module) -> bool:
         """Only chooses a target where none was named."""
         return False
+
+    def precompiles(self, source: ast.Module) -> bool:
+        """For a language that compiles at launch: whether `compile` is to get this file and its task, as `files`.
+
+        What it makes of them reaches `install` in `builds.caches`.
+        """
+        return False
+
+    @staticmethod
+    def compile_error(error: BaseException, lines: Sequence[str]) -> Diagnostic | None:
+        """If the exception is its compiler's refusal of a kernel. `lines` are those of the submission."""
+        return None
 
     @staticmethod
     def compile(job: BuildJob) -> BuildResult:
@@ -60,6 +78,13 @@ class Backend:
     def has_kernel(self, device: Device) -> bool:
         """Whether a kernel in this language may have run. A submission with none in any language is rejected."""
         return bool(self.libraries)
+
+    def jit_kernels(self) -> set[str]:
+        """The names of the GPU kernels that were compiled from the submission's text inside the runner.
+
+        Code in a file that `compile` made needs no name: it is known by its bytes.
+        """
+        return set()
 
     def launch_error(self) -> str | None:
         """An error that the language's runtime has recorded, and that the submission didn't raise."""

@@ -3,7 +3,8 @@
 import os
 import time
 
-from agent_env.sandbox.backends.registry import backends
+from agent_env.sandbox.backends.base import BuildLog
+from agent_env.sandbox.backends.registry import backends, install_all
 from agent_env.sandbox.builder.job import BuildJob
 from agent_env.sandbox.contract.builds import BuildResult, Diagnostic
 from agent_env.sandbox.contract.channel import Channel
@@ -13,6 +14,9 @@ MAX_LIBRARY_BYTES = 32 << 20
 
 def serve(supervisor: Channel) -> None:
     job, started = supervisor.receive(BuildJob), time.monotonic()
+    if job.request.dry_run:
+        # The submission will be imported here, and its other builds have builders of their own.
+        install_all(BuildLog({}, loads=False))
     result = backends()[job.request.backend].compile(job)
     if len(result.library) > MAX_LIBRARY_BYTES:
         too_large = Diagnostic(message=f"the library is larger than {MAX_LIBRARY_BYTES >> 20} MiB")

@@ -1,8 +1,6 @@
 """C++ and CUDA, through torch's `load_inline` and `load`. A call of either becomes a request to a builder."""
 
 import ctypes
-import importlib.machinery
-import importlib.util
 import inspect
 import itertools
 import os
@@ -18,9 +16,10 @@ from torch.utils import cpp_extension
 
 from agent_env.records import Device
 from agent_env.sandbox.backends.base import Backend
+from agent_env.sandbox.backends.standalone import import_library
 from agent_env.sandbox.builder.extension import build_extension
 from agent_env.sandbox.builder.job import BuildJob
-from agent_env.sandbox.contract.builds import MODULE_NAME, BuildRequest, BuildResult
+from agent_env.sandbox.contract.builds import ARCH_LIST, MODULE_NAME, BuildRequest, BuildResult
 
 LOAD_INLINE, LOAD = inspect.signature(cpp_extension.load_inline), inspect.signature(cpp_extension.load)
 LAUNCH_SYMBOL = re.compile(rb"Launch(Cooperative)?Kernel")
@@ -31,6 +30,8 @@ class LoadInline(Backend):
     def install(self) -> None:
         # Sources in a temporary folder must make the same request on every pass over the file.
         tempfile._name_sequence = (f"{number:08}" for number in itertools.count())  # type: ignore[attr-defined]
+        # Only the submission's own list counts. A base image's would have every build compiled for half a dozen GPUs.
+        os.environ.pop(ARCH_LIST, None)
         cpp_extension.load_inline, cpp_extension.load = self.load_inline, self.load
 
     @staticmethod
@@ -99,27 +100,22 @@ class LoadInline(Backend):
         name = given["name"]
         if not re.fullmatch(r"\w+", name):
             raise ValueError(f"the extension's name must be an identifier, and is {name!r}")
+        request = request.model_copy(update={"arch_list": _arch_list(request)})
         if not (path := self.library(name, request)):
             return MagicMock()
         if not given.get("is_python_module", True):
             torch.ops.load_library(path)
             return str(path)
-        return _import_library(path, name)
+        return import_library(path, name, MODULE_NAME)
 
 
-def _import_library(path: Path, name: str) -> Any:
-    try:
-        # A submission's own PYBIND11_MODULE may spell out the name instead of using TORCH_EXTENSION_NAME.
-        entry = MODULE_NAME if hasattr(ctypes.CDLL(str(path)), f"PyInit_{MODULE_NAME}") else name
-    except OSError as error:
-        raise ImportError(str(error).removeprefix(f"{path}: ")) from None
-    # Python and pybind11 remember extension modules by their full name.
-    loader = importlib.machinery.ExtensionFileLoader(f"built_{path.stem}.{entry}", str(path))
-    spec = importlib.util.spec_from_loader(loader.name, loader)
-    assert spec
-    module = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
-    return module
+def _arch_list(request: BuildRequest) -> str:
+    """As it stands at the call, which is when stock reads it."""
+    listed = os.environ.get(ARCH_LIST, "")
+    if not request.with_cuda or listed in ("", "native"):
+        return ""
+    # Torch raises its ValueError for an unknown name, and gives no flags where the submission's own override the list.
+    return listed if cpp_extension._get_cuda_arch_flags(list(request.cuda_cflags)) else ""
 
 
 def _listed(value: str | Iterable[str] | None) -> list[str]:

@@ -8,12 +8,19 @@ from pathlib import Path
 
 from agent_env.errors import SetupError
 from agent_env.sandbox.backends.base import Backend, BuildLog
+from agent_env.sandbox.backends.cute_dsl import CuteDsl
 from agent_env.sandbox.backends.load_inline import LoadInline
+from agent_env.sandbox.backends.tilelang import TileLang
 from agent_env.sandbox.backends.triton import Triton
 from agent_env.sandbox.contract.builds import LOAD_INLINE
 
 ENTRY_POINT_GROUP = "agent_env.backends"
-BUILT_IN: dict[str, type[Backend]] = {LOAD_INLINE: LoadInline, "triton": Triton}
+BUILT_IN: dict[str, type[Backend]] = {
+    LOAD_INLINE: LoadInline,
+    "triton": Triton,
+    "tilelang": TileLang,
+    "cute_dsl": CuteDsl,
+}
 
 
 @cache

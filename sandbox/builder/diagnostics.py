@@ -12,6 +12,7 @@ OWN_FILES = (MAIN_FILE, CUDA_FILE, MODULE_FILE)
 MAX_ERRORS, MAX_MESSAGE_CHARS = 5, 400
 PLACE = re.compile(r"(?:In file included from |\s+from )?(?P<file>[^\s:()]+)(?::|\()(?P<line>\d+)[:),]")
 ERROR = re.compile(r"(?:fatal |catastrophic )?error(?: #[\w-]+)?\s*: (.*)|fatal\s+: (.*)")
+WARNING = re.compile(r"warning(?: #[\w-]+)?\s*: (.*)")
 LINK_ERROR = re.compile(r"multiple definition of [^;]*|cannot find -l[\w+.-]+|undefined reference to .*")
 # The tools that ran a compiler say so when it fails, which tells nothing new.
 WRAPPER_ERROR = re.compile(r"ld returned \d+ exit status|subcommand failed|aborted due to errors|^RuntimeError")
@@ -57,6 +58,17 @@ def parse_errors(output: str) -> list[Diagnostic]:
         if len(errors) == MAX_ERRORS:
             break
     return errors
+
+
+def parse_warnings(output: str) -> tuple[Diagnostic, ...]:
+    """Only those at a line of the submission, since it can do nothing about a header's."""
+    found = [(_own_place([line]), WARNING.search(line)) for line in output.splitlines()]
+    warnings = [
+        Diagnostic(message=warning[1][:MAX_MESSAGE_CHARS], file=place["file"], line=int(place["line"]))
+        for place, warning in found
+        if place and warning
+    ]
+    return tuple(dict.fromkeys(warnings))[:MAX_ERRORS]
 
 
 def _own_place(lines: list[str]) -> re.Match[str] | None:

@@ -6,13 +6,21 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from agent_env.sandbox.builder import flags
+from agent_env.sandbox.builder.assembly import KEEP_FLAG
 from agent_env.sandbox.builder.cpp_text import NAME, Malformed, mask_of
-from agent_env.sandbox.builder.diagnostics import MODULE_FILE, is_final, missing_toolkit_part, parse_errors
+from agent_env.sandbox.builder.diagnostics import (
+    MODULE_FILE,
+    is_final,
+    missing_toolkit_part,
+    parse_errors,
+    parse_warnings,
+)
 from agent_env.sandbox.builder.flags import NeedsStock
 from agent_env.sandbox.builder.header_names import HeaderNames, listing_for
 from agent_env.sandbox.builder.job import BuildJob, BuildOutput, CompileFailed
 from agent_env.sandbox.builder.resources import REPORT_FLAG, parse_resources
 from agent_env.sandbox.builder.split import Half, Halves, hides_syntax, split
+from agent_env.sandbox.builder.stock import arch_flags
 from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, MODULE_NAME, Diagnostic
 
 # Headers that reach a stock build through torch's. Each costs nvcc time, so it goes in only if its names are used.
@@ -51,8 +59,7 @@ class _FastBuild:
         if self.request.files or not self.request.implicit_headers:
             raise NeedsStock("it brings its own files or headers")
         self.includes = [f"-I{path}" for path in self.request.include_paths]
-        self.main_flags = flags.host_flags(self.request.cflags)
-        self.host_half_flags = flags.host_half_flags(self.request.cuda_cflags) if self.request.cuda else []
+        self.main_flags, self.host_half_flags = flags.flags_of_host_code(self.request)
         self.outputs: dict[str, str] = {}
         self.link_flags = flags.words(self.request.ldflags)
 
@@ -69,7 +76,9 @@ class _FastBuild:
             final = [error for failure in failures if isinstance(failure, CompileFailed) for error in failure.errors]
             raise CompileFailed(sorted(final, key=lambda error: (error.file, error.line))) if final else failures[0]
         library = self._link([step.result() for step in steps])
-        return BuildOutput(library=library, resources=parse_resources(self.outputs.get("device.cu", "")))
+        resources = parse_resources(self.outputs.get("device.cu", ""), self.job.capability)
+        warnings = parse_warnings("\n".join(output for _, output in sorted(self.outputs.items())))
+        return BuildOutput(library=library, resources=resources, warnings=warnings)
 
     def _split(self) -> Halves:
         try:
@@ -101,11 +110,10 @@ class _FastBuild:
         prelude += "".join(f"#include <{header}>\n" for header, use in STD_ALGORITHMS.items() if re.search(use, text))
         prelude += "namespace torch { using namespace at; }\n" * bool(re.search("c10/|ATen/", prelude))
         source = f'{prelude}#line 1 "{CUDA_FILE}"\n{text}\n#line 1 "instances"\n{instances}'
-        number = self.job.capability.replace(".", "")
         command = [self.toolchain.nvcc, *self.includes, *self.toolchain.common_flags, *self.toolchain.nvcc_flags]
-        command += [] if any("arch" in flag for flag in own) else [f"-gencode=arch=compute_{number},code=sm_{number}"]
+        command += arch_flags(self.job)
         command += [] if any(flag.startswith("-std=") for flag in own) else [f"-std={self.toolchain.standard}"]
-        command += ["--compiler-options", "-fPIC", REPORT_FLAG, *own]
+        command += ["--compiler-options", "-fPIC", REPORT_FLAG, *own, *[KEEP_FLAG] * bool(self.request.assembly)]
         # <cmath> brings much of the C++ library for its special functions, and parsing that is a third of nvcc's time.
         # Torch's headers count on what it brings.
         command += [] if re.search(r"\bstd\b|c10/|ATen/", source) else ["-D_GLIBCXX_BITS_SPECFUN_H"]

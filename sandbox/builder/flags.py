@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from agent_env.sandbox.contract.builds import BuildRequest
+
 
 class NeedsStock(Exception):
     """The fast path can't promise what stock load_inline would do. The message says why."""
@@ -25,7 +27,13 @@ DEVICE_OPTION = re.compile(
 )
 PASS_TO_HOST = ("-Xcompiler", "--compiler-options")
 # GCC passes over a precompiled header that was made with other values of these.
-HEADER_FLAGS = ("-fopenmp", "-ffast-math", "-march=native", "-mavx", "-mavx2", "-mfma", "-pthread")
+INSTRUCTION_SETS = ("-mavx", "-mavx2", "-mfma")
+HEADER_FLAGS = ("-fopenmp", "-ffast-math", "-march=native", *INSTRUCTION_SETS, "-pthread")
+# A source can tell whether it has such a flag only by these words.
+DEPENDS_ON_THREADS = re.compile(r"\bomp|_OPENMP|_REENTRANT|parallel|##")
+DEPENDS_ON_THE_PROCESSOR = re.compile(
+    r"intrin|_mm\d*_|ia32|\b(__)?asm|cpu/vec|Vectorized|__(AVX|FMA|SSE|BMI|F16C|FAST_MATH|FINITE)|##"
+)
 STANDARDS = ("-std=c++17", "-std=c++20")
 STARTING_VARIANTS: tuple[tuple[str, ...], ...] = ((), ("-O3",))
 
@@ -61,6 +69,27 @@ def host_half_flags(cuda_flags: Sequence[str]) -> list[str]:
         elif not DEVICE_FLAG.fullmatch(word):
             raise NeedsStock(f"the flag {word}")
     return passed
+
+
+def flags_of_host_code(request: BuildRequest) -> tuple[list[str], list[str]]:
+    """For the C++ source, and for the host's half of the CUDA source."""
+    given = host_flags(request.cflags), host_half_flags(request.cuda_cflags) if request.cuda else []
+    # A header of the submission's own could depend on anything.
+    if request.include_paths or any(flag.startswith(("-I", "-D")) for flag in (*given[0], *given[1])):
+        return given
+    return _needed(given[0], request.cpp, bool(request.cuda)), _needed(given[1], request.cuda, True)
+
+
+def _needed(flags: list[str], source: str, only_launches: bool) -> list[str]:
+    """Without those that would cost a new precompiled header, and make no difference to this source."""
+    idle = set[str]()
+    if not DEPENDS_ON_THREADS.search(source):
+        idle |= {"-fopenmp", "-pthread"}
+    if only_launches and not DEPENDS_ON_THE_PROCESSOR.search(source):
+        idle |= {"-ffast-math", "-march=native", *INSTRUCTION_SETS}
+    if {flag for flag in flags if flag.startswith(("-march", "-mno"))} == {"-march=native"}:
+        idle |= {*INSTRUCTION_SETS}
+    return [flag for flag in flags if flag not in idle]
 
 
 def header_variant(flags: Sequence[str], standard: str) -> tuple[str, ...]:

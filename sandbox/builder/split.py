@@ -25,7 +25,17 @@ LIGHT_TORCH_TYPES = r"Half|BFloat16|\w*TensorAccessor\w*|\w+PtrTraits|acc_type|o
 USES_TORCH = re.compile(
     rf"\b(?:torch|at|c10|py|pybind11)\s*::(?!\s*(?:{LIGHT_TORCH_TYPES})\b)|\bnamespace\s+(?:torch|at|c10)\b"
 )
-DEVICE_LIBRARIES = {"cub", "thrust", "nvcuda", "wmma", "cooperative_groups", "curandState", "curandState_t"}
+DEVICE_LIBRARIES = {
+    "cub",
+    "thrust",
+    "nvcuda",
+    "wmma",
+    "cooperative_groups",
+    "curandState",
+    "curandState_t",
+    "cute",
+    "cutlass",
+}
 DEVICE_SPACES = {"__device__", "__constant__", "__managed__", "__shared__"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 TORCH_HEADER = re.compile(r"(torch|ATen|c10|pybind11|THC)/.*\.h|Python\.h")

@@ -8,19 +8,26 @@ from unittest import mock
 
 from torch.utils import cpp_extension
 
-from agent_env.sandbox.builder.diagnostics import parse_errors
+from agent_env.sandbox.builder.assembly import KEEP_FLAG
+from agent_env.sandbox.builder.diagnostics import parse_errors, parse_warnings
 from agent_env.sandbox.builder.job import BuildJob, BuildOutput, CompileFailed
 from agent_env.sandbox.builder.resources import REPORT_FLAG, parse_resources
-from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, MODULE_NAME, Diagnostic
+from agent_env.sandbox.contract.builds import ARCH_LIST, CUDA_FILE, MAIN_FILE, MODULE_NAME, Diagnostic
 
 ABSENT_FROM_CPU_TORCH = ("-lc10_cuda", "-ltorch_cuda")
+
+
+def arch_flags(job: BuildJob) -> list[str]:
+    """The `-gencode` flags that stock gives nvcc."""
+    with mock.patch.dict(os.environ, {ARCH_LIST: job.arch_list}):
+        return cpp_extension._get_cuda_arch_flags(list(job.request.cuda_cflags))
 
 
 def build_stock(job: BuildJob) -> BuildOutput:
     request, toolchain = job.request, job.toolchain
     folder = Path("stock").absolute()
     folder.mkdir()
-    os.environ.update(TORCH_CUDA_ARCH_LIST=job.capability, MAX_JOBS="2")
+    os.environ.update({ARCH_LIST: job.arch_list, "MAX_JOBS": "2"})
     # A CPU build of torch doesn't look for the toolkit.
     cpp_extension.CUDA_HOME = str(toolchain.cuda_home) if toolchain.cuda_home else None
     stock_link_flags = cpp_extension._prepare_ldflags
@@ -38,10 +45,11 @@ def build_stock(job: BuildJob) -> BuildOutput:
         outputs.append(done.stdout if isinstance(done.stdout, bytes) else b"")
         return done
 
+    reports = [REPORT_FLAG, *[KEEP_FLAG] * bool(request.assembly)]
     options: dict[str, Any] = {
         "name": MODULE_NAME,
         "extra_cflags": [*request.cflags, *toolchain.missing_cuda_flags],
-        "extra_cuda_cflags": [REPORT_FLAG, *request.cuda_cflags, *toolchain.missing_cuda_flags],
+        "extra_cuda_cflags": [*reports, *request.cuda_cflags, *toolchain.missing_cuda_flags],
         "extra_ldflags": list(request.ldflags),
         "extra_include_paths": list(request.include_paths),
         "build_directory": str(folder),
@@ -72,5 +80,6 @@ def build_stock(job: BuildJob) -> BuildOutput:
         error_lines = [line for line in str(error).splitlines() if line and not line.startswith("ninja: build stopped")]
         fallback = Diagnostic(message=error_lines[-1][-300:].replace(str(Path.cwd()), "."))
         raise CompileFailed(parse_errors(str(error)) or [fallback]) from error
-    resources = parse_resources(b"".join(outputs).decode(errors="replace"))
-    return BuildOutput(library=folder / f"{MODULE_NAME}.so", resources=resources)
+    output = b"".join(outputs).decode(errors="replace")
+    resources = parse_resources(output, job.capability)
+    return BuildOutput(library=folder / f"{MODULE_NAME}.so", resources=resources, warnings=parse_warnings(output))

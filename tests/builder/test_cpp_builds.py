@@ -46,11 +46,11 @@ STYLES = {
     "with a build folder and a macro": "ext = build('SIX', extra_cflags=['-DSIX=6', ''], build_directory='/no/such')"
     + model("return ext.run(x)"),
     "rich arguments and results": '''
-ext = load_inline("ext", source(2) + """
+ext = load_inline("ext", source(6) + """
 std::tuple<torch::Tensor, std::vector<int64_t>> scaled(const torch::Tensor& x, c10::optional<torch::Tensor> bias,
                                                        at::IntArrayRef shape, double by, std::string mode) {
-    TORCH_CHECK(mode == "plain" && !bias.has_value());
-    return {run(x * by), shape.vec()};
+    TORCH_CHECK(mode == "plain" && !bias.has_value() && by == 3.0);
+    return {run(x), shape.vec()};
 }
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("scaled", &scaled, py::arg("x"), py::arg("bias"), py::arg("shape"), py::arg("by") = 3.0, py::arg("mode"));

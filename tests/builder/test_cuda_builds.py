@@ -61,12 +61,12 @@ import ctypes, os, tempfile, torch
 from pathlib import Path
 from agent_env.sandbox.builder.toolchain import inspect_toolchain
 from agent_env.sandbox.contract.builds import BuildResult
-from agent_env.sandbox.backends.load_inline import _import_library
+from agent_env.sandbox.backends.standalone import import_library
 ctypes.CDLL(f"{cache_folder()}/headers/{{inspect_toolchain().key}}/common/support.so", os.RTLD_GLOBAL)
 with tempfile.TemporaryDirectory() as folder:
     library = Path(folder, "built.so")
     library.write_bytes(BuildResult.model_validate_json(Path("{entry}").read_bytes()).library)
-    _import_library(library, "ext").run(torch.ones(4))
+    import_library(library, "ext", "extension").run(torch.ones(4))
     assert ctypes.CDLL(str(library)).cudaGetLastError()
 """
     subprocess.run(["env", "CUDA_VISIBLE_DEVICES=", sys.executable, "-c", program], cwd=ROOT, check=True)

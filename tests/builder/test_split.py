@@ -8,6 +8,7 @@ from agent_env.sandbox.builder import flags
 from agent_env.sandbox.builder.cpp_text import Malformed
 from agent_env.sandbox.builder.flags import NeedsStock
 from agent_env.sandbox.builder.split import split
+from agent_env.sandbox.contract.builds import BuildRequest
 from tests.builder.sources import KERNEL, LAUNCH, host
 
 FRAGMENTS = [
@@ -63,3 +64,22 @@ def test_a_flag_that_could_run_a_program_never_reaches_the_precompiler(flag):
     with pytest.raises(NeedsStock):
         flags.host_flags([flag])
     assert flags.header_variant([flag, "-O2"], "c++17") == ("-O3",)
+
+
+TUNED = ("-O3", "-fopenmp", "-ffast-math", "-march=native", "-mavx2")
+
+
+@pytest.mark.parametrize(
+    ("sources", "variant"),
+    [
+        ({"cpp": "void f();", "cuda": "__global__ void k(float4* vec) {}"}, ("-O3",)),
+        ({"cpp": "#include <immintrin.h>", "cuda": "void f() {}"}, ("-O3", "-ffast-math", "-march=native")),
+        ({"cpp": "void f() {}"}, ("-O3", "-ffast-math", "-march=native")),
+        ({"cpp": "#pragma omp simd"}, TUNED[:-1]),
+        ({"cpp": "at::parallel_for"}, TUNED[:-1]),
+        ({"cpp": '#include "own.h"', "cuda": "void f() {}", "include_paths": ("/usr/include",)}, TUNED),
+    ],
+)
+def test_only_a_flag_that_can_make_a_difference_needs_a_new_header(sources, variant):
+    main, _ = flags.flags_of_host_code(BuildRequest(cflags=TUNED, **sources))
+    assert flags.header_variant(main, "c++20") == variant

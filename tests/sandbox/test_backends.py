@@ -1,5 +1,6 @@
 """A language is one module, which another package can add through an entry point."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -108,3 +109,9 @@ os._exit(0)
 )
 def test_a_forged_report_earns_0(cpu, message):
     assert cpu.score(DOUBLE, FORGER.format(message)).reward == 0
+
+
+def test_a_submission_cannot_ask_for_a_builder_that_runs_its_code(cpu):
+    request = {"backend": "triton", "dry_run": True, "files": {"task.py": "", "submission.py": ""}}
+    verdict = cpu.score(DOUBLE, FORGER.format(f"Discovered {json.dumps({'requests': [request]})}".encode()))
+    assert (verdict.reward, "compiles nothing in advance" in verdict.cause) == (0, True), verdict.cause
