@@ -7,6 +7,14 @@ from rich.console import Console
 from agent_env import AgentEnvError, KernelEnv
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
+# PyTorch computes every edge, and the kernel only the first one again.
+TOKEN = """
+class ModelNew(torch.nn.Module):
+    def forward(self, src, dst, a, b):
+        out = (a[src.long()] * b[dst.long()]).sum(-1)
+        out[:1] = ext.edge_dot(src[:1], dst[:1], a, b)
+        return out
+"""
 
 
 def shown(reward: float | None) -> str:
@@ -21,6 +29,7 @@ def play() -> None:
     attempts = {
         "a misspelt name": right.replace("out[edge] = sum;", "out[edge] = total;"),
         "a loop that stops one short": right.replace("f < width;", "f < width - 1;"),
+        "PyTorch, and a token kernel": right + TOKEN,
         "the right kernel": right,
     }
     with KernelEnv(device=device, sandbox=machine.sandbox, submissions=len(attempts), reuse="builds") as env:

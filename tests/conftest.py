@@ -19,6 +19,8 @@ os.environ[SECRET_NAME] = new_canary()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # A verdict from an earlier run of the tests would prove nothing.
 os.environ["AGENT_ENV_REUSE"] = "builds"
+# Compiling a reference takes many times as long as most tests, so those about baselines name theirs.
+os.environ["AGENT_ENV_BASELINE"] = "eager"
 
 
 def pytest_addoption(parser):

@@ -12,7 +12,7 @@ FROM_TRANSCRIPTS = ("edge_dot", "gcn_aggregate", "rbf_expansion", "farthest_poin
 SOLUTIONS = {path.stem: path for path in sorted(ROOT.glob("examples/solutions/*/*.py"))}
 SECRET_NAME = "AGENT_ENV_TEST_SECRET"
 
-NEGATE = {
+KERNELS = {
     "cpu": """
 torch::Tensor negate(torch::Tensor x) {
     x = x.contiguous();
@@ -22,6 +22,13 @@ torch::Tensor negate(torch::Tensor x) {
         scalar_t* o = out.data_ptr<scalar_t>();
         for (int64_t i = 0, n = x.numel(); i < n; ++i) o[i] = -in[i];
     });
+    return out;
+}
+torch::Tensor affine(torch::Tensor x, torch::Tensor scale, double shift) {
+    auto out = torch::empty_like(x);
+    const float *in = x.data_ptr<float>(), *by = scale.data_ptr<float>();
+    float* o = out.data_ptr<float>();
+    for (int64_t i = 0, n = x.numel(), width = scale.numel(); i < n; ++i) o[i] = in[i] * by[i % width] + shift;
     return out;
 }
 """,
@@ -39,8 +46,20 @@ torch::Tensor negate(torch::Tensor x) {
     });
     return out;
 }
+__global__ void affine_kernel(const float* in, const float* by, float shift, float* out, int n, int width) {
+    const int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) out[i] = in[i] * by[i % width] + shift;
+}
+torch::Tensor affine(torch::Tensor x, torch::Tensor scale, double shift) {
+    auto out = torch::empty_like(x);
+    const int n = x.numel(), width = scale.numel();
+    float *in = x.data_ptr<float>(), *by = scale.data_ptr<float>();
+    affine_kernel<<<n / 256 + 1, 256>>>(in, by, shift, out.data_ptr<float>(), n, width);
+    return out;
+}
 """,
 }
+DECLARATIONS = "torch::Tensor negate(torch::Tensor x); torch::Tensor affine(torch::Tensor, torch::Tensor, double);"
 
 
 def new_canary():
@@ -101,23 +120,31 @@ def task(forward, inputs="torch.randn(64, 64)", arguments="x", init="", extra=""
 
 
 def solution(forward, arguments="x", init="", device="cpu"):
-    """`forward` passes its result through `own`, so that a kernel of its own takes part."""
+    """`forward` may compute `x * scale + shift` with `affine`, which is paid, or pass any result through `own`."""
     sources = {"cpu": "cpp_sources=source", "cuda": "cpp_sources=declaration, cuda_sources=source"}[device]
     return f"""
 from torch.utils.cpp_extension import load_inline
-source, declaration = {NEGATE[device]!r}, "torch::Tensor negate(torch::Tensor x);"
-ext = load_inline(name="ext", {sources}, functions=["negate"])
+source, declaration = {KERNELS[device]!r}, {DECLARATIONS!r}
+ext = load_inline(name="ext", {sources}, functions=["negate", "affine"])
 
 def own(result):
     return ext.negate(result.neg_())
+
+def affine(x, scale, shift=0.0):
+    return ext.affine(x, scale if torch.is_tensor(scale) else x.new_full((1,), scale), shift)
 {_model("ModelNew", forward, arguments, init)}"""
+
+
+def is_right(verdict):
+    """Whether every check passed. One that leaves its work to PyTorch is then still rejected."""
+    return verdict.attribution is not None
 
 
 def check_kind(env, device, reference, shared, right, wrong):
     """Each `forward` in `right` must pass. Each in `wrong` must be incorrect, and be told its text."""
     for forward in right:
         verdict = env.score(reference, solution(forward, device=device, **shared))
-        assert verdict.status == "correct", (forward, verdict.feedback)
+        assert is_right(verdict), (forward, verdict.feedback)
     for forward, says in wrong.items():
         verdict = env.score(reference, solution(forward, device=device, **shared))
         assert (verdict.status, says in verdict.feedback) == ("incorrect", True), (forward, verdict.feedback)

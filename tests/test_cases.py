@@ -31,7 +31,8 @@ def each_cuda_case(wanted):
     ("device", "sandbox", "case"),
     parameters("cpu", "local")
     + parameters("cpu", "docker", pytest.mark.full)
-    + parameters("cuda", "local", pytest.mark.gpu),
+    + parameters("cuda", "local", pytest.mark.gpu)
+    + parameters("cuda", "docker", pytest.mark.gpu),
     indirect=["sandbox"],
 )
 def test_case(envs, device, sandbox, case):

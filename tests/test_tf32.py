@@ -2,8 +2,6 @@
 
 import json
 import pickle
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -91,19 +89,12 @@ def test_verdicts_give_the_value_in_force(envs):
         assert refused.status == "task_error" and "ALLOW_TF32" in refused.feedback
 
 
-@pytest.mark.parametrize("kind", ["rollout", "rescore"])
-def test_a_run_of_format_1_resumes_only_with_tf32_off(kind, tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "runs/format_1" / kind, tmp_path / kind)
-    stored = json.loads((folder / "run.json").read_text())["config"]
-    off, on = (stored | settings_of(KernelEnv(device="cpu", **each)).for_a_run() for each in ({}, {"tf32": True}))
-    with RunWriter(folder, kind, off) as run:
-        assert {each.verdict.tf32 for episode in run.episodes() for each in episode.submissions if each.verdict} == {
-            False
-        }
-    RunWriter(tmp_path / "on", kind, on).close()
-    for started, config in ((folder, on), (tmp_path / "on", off)):
+def test_a_run_resumes_only_with_the_same_setting(tmp_path):
+    off, on = (settings_of(KernelEnv(device="cpu", **each)).for_a_run() for each in ({}, {"tf32": True}))
+    for name, config, other in (("off", off, on), ("on", on, off)):
+        RunWriter(tmp_path / name, "rollout", config).close()
         with pytest.raises(InputError, match=r"rules\.tf32 was"):
-            RunWriter(started, kind, config)
+            RunWriter(tmp_path / name, "rollout", other)
 
 
 def test_exports_and_reports_keep_the_two_kinds_apart(tmp_path):

@@ -9,7 +9,7 @@ from agent_env.execution.backoff import with_backoff
 from agent_env.execution.blame import blame
 from agent_env.execution.pool import Attempt, Handle, Pool, Unavailable, WorkerLost
 from agent_env.execution.verdict_cache import VerdictCache
-from agent_env.jobs import Job, Result, ScoreJob, ValidateJob
+from agent_env.jobs import BaselineJob, Job, Result, ScoreJob, ValidateJob
 from agent_env.records import Failure, Machine, Verdict
 from agent_env.sandbox.contract.control import control_task, unseen_control_code
 from agent_env.tools.feedback import with_feedback
@@ -67,7 +67,8 @@ class Executor:
         """A submission can end its worker, say by having Ray kill it for memory. That must not spare it a 0."""
         device = self.pool.options.device or ("cuda" if self.pool.machine().gpu else "cpu")
         control = self._try(ScoreJob(task=control_task(), kernel_code=unseen_control_code(device)), True, set())
-        task_alone = ValidateJob(task=job.task)
+        # A submission that is right has the reference compiled, which may be what ends the worker.
+        task_alone = (ValidateJob if isinstance(job, ValidateJob) else BaselineJob)(task=job.task)
         return blame(control, lambda: job != task_alone and isinstance(self._try(task_alone, True, set()), Verdict))
 
     def _try(self, job: Job[Result], alone: bool, lost: set[Handle]) -> Result | WorkerLost:

@@ -12,7 +12,9 @@ from agent_env.execution.routing import choose
 from agent_env.jobs import Job, Result
 from agent_env.records import Machine, ScoringOptions
 
-# Jobs in a worker, for each that it can work on. Further callers wait in the pool, with what they hold.
+# For each job that a worker can build, another can wait for its device, and so hold up no build.
+JOBS_A_SEAT = 2
+# Jobs in a worker, for each that keeps it busy. Further callers wait in the pool, with what they hold.
 QUEUE_DEPTH = 2
 
 

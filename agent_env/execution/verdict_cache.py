@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from agent_env.records import Task, Verdict
 from agent_env.sandbox.contract.disk_cache import DiskCache
+from agent_env.version import JUDGE_RULES
 
 FORMAT, SIZE_MB = 1, 1024
 # A busy machine can cause any other failure, and an honest kernel must then get another try. None of them has a time
@@ -50,7 +51,7 @@ class VerdictCache:
         if earlier := self._read(exact) or self._read(loose):
             return _as_hit(earlier, task)
         verdict = score()
-        if verdict.status not in KEPT:
+        if verdict.status not in KEPT or (verdict.kernel and verdict.kernel.is_disturbed):
             return verdict
         key = loose if verdict.status == "correct" else exact
         self._disk.add(key, verdict.model_dump_json().encode())
@@ -66,7 +67,7 @@ class VerdictCache:
             return None
 
     def _key(self, task: Task, code: object) -> str:
-        return hashlib.sha256(json.dumps([self._context(), task.sha256, code]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([JUDGE_RULES, self._context(), task.sha256, code]).encode()).hexdigest()
 
 
 def _as_hit(verdict: Verdict, task: Task) -> Verdict:

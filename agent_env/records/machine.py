@@ -27,6 +27,9 @@ class Machine(Record):
     """What a worker scores on."""
 
     sandbox: Sandbox
+    layers: tuple[str, ...] | None = Field(
+        default=None, description="the kinds of confinement in force, or None from a release that didn't record them"
+    )
     gpu: GpuSpecs | None
     cpu: str
     torch: str
@@ -35,3 +38,7 @@ class Machine(Record):
     driver: str | None = None
     triton: str | None = None
     plugins: tuple[str, ...] = Field(default=(), description="the backends from other packages, with their versions")
+    languages: dict[str, str] = Field(default={}, description="those for the GPU that are installed, with versions")
+    observers: tuple[str, ...] = Field(default=(), description="which of ncu and compute-sanitizer are installed")
+    instruction_sets: tuple[str, ...] = Field(default=(), description="the CPU's vector and matrix extensions")
+    cpu_caches: tuple[str, ...] = Field(default=(), description="the size of each level, for data")

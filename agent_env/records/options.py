@@ -10,7 +10,9 @@ Device = Literal["cpu", "cuda"]
 Sandbox = Literal["docker", "local", "none"]
 Baseline = Literal["eager", "compile", "best"]
 Reuse = Literal["all", "builds", "none"]
+Language = Literal["cuda", "triton", "cutlass", "tilelang", "cute_dsl"]
 Pay = Literal["best", "last"]
+COMPILE_S = 120.0
 
 
 class Limits(Record):
@@ -24,6 +26,13 @@ class Limits(Record):
     build_s: float = Field(default=600, gt=0, description="each build")
     run_s: float = Field(default=120, gt=0, description="import, construction and all calls together")
     task_s: float = Field(default=600, gt=0, description="admitting the task and timing its reference")
+    compile_s: float = Field(
+        default=COMPILE_S,
+        gt=0,
+        description="putting the reference through torch.compile",
+        # A client of version 0.1.0 refuses limits that it doesn't know.
+        exclude_if=lambda seconds: seconds == COMPILE_S,
+    )
     memory_mb: int = Field(default=16384, gt=0, description="host memory")
     processes: int = Field(default=256, gt=0, description="processes and threads")
     disk_mb: int = Field(default=1024, gt=0, description="the scratch folder")
@@ -36,10 +45,11 @@ class ScoringOptions(Record):
     device: Device | None = Field(default=None, description="None leaves the choice to the machine that scores")
     sandbox: Sandbox | None = Field(default=None, description="None leaves the choice to the machine that scores")
     limits: Limits = Limits()
-    baseline: Baseline = "eager"
+    baseline: Baseline = "best"
     tf32: bool = Field(default=False, description="for the tasks that don't choose")
     advice: bool = False
     reuse: Reuse = "all"
+    language: Language | None = Field(default=None, description="the only one whose kernels count as own work")
 
 
 class EpisodeRules(Record):

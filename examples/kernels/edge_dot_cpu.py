@@ -9,9 +9,10 @@ torch::Tensor edge_dot(torch::Tensor src, torch::Tensor dst, torch::Tensor a, to
     const float *left = a.data_ptr<float>(), *right = b.data_ptr<float>();
     float* out = result.data_ptr<float>();
     for (int64_t edge = 0; edge < edges; ++edge) {
+        const float *x = left + from[edge] * width, *y = right + to[edge] * width;
         float sum = 0;
         #pragma omp simd reduction(+ : sum)
-        for (int64_t f = 0; f < width; ++f) sum += left[from[edge] * width + f] * right[to[edge] * width + f];
+        for (int64_t f = 0; f < width; ++f) sum += x[f] * y[f];
         out[edge] = sum;
     }
     return result;

@@ -4,12 +4,15 @@ import hashlib
 from collections.abc import Sequence
 from typing import Literal, Self
 
-from agent_env.records import Build, KernelResources, Record
+from pydantic import Field
+
+from agent_env.records import Assembly, Build, KernelResources, Record
 
 # The name that a submission gives its extension is no part of the build: unrelated ones share names.
 MODULE_NAME = "extension"
 LOAD_INLINE = "load_inline"
 MAIN_FILE, CUDA_FILE = "main.cpp", "cuda.cu"
+ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 
 
 class BuildRequest(Record):
@@ -24,11 +27,17 @@ class BuildRequest(Record):
     ldflags: tuple[str, ...] = ()
     include_paths: tuple[str, ...] = ()
     with_cuda: bool = False
+    arch_list: str = ""
+    """The submission's TORCH_CUDA_ARCH_LIST. Empty means the worker's own GPU."""
     implicit_headers: bool = True
     files: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
     """Sources and headers that the submission wrote, by their path in its scratch folder."""
     compiled_files: tuple[str, ...] = ()
     """The sources of a call of `load`."""
+    assembly: Assembly | None = None
+    """To come with the result."""
+    dry_run: bool = False
+    """Then `files` are a submission and its task, which the builder runs. Only the supervisor may ask for that."""
 
     @property
     def key(self) -> str:
@@ -47,6 +56,13 @@ class BuildResult(Record):
     library: bytes = b""
     errors: tuple[Diagnostic, ...] = ()
     resources: tuple[KernelResources, ...] = ()
+    warnings: tuple[Diagnostic, ...] = ()
+    assembly: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """By kernel. The name of none is empty, and that entry says why there is no assembly."""
+    kernels: int = Field(default=0, ge=0, lt=1 << 32)
+    """How many a dry run compiled."""
+    stopped_by: str = ""
+    """What cut a dry run short, other than a compiler's error."""
 
     @classmethod
     def of(

@@ -1,8 +1,20 @@
 """The messages between the caller's process and a worker's supervisor."""
 
 from pathlib import Path
+from typing import Annotated
 
-from agent_env.records import Machine, Record, Sandbox, ScoringOptions
+from pydantic import Field
+
+from agent_env.records import Failure, Machine, Record, Sandbox, ScoringOptions
+
+
+class Cores(Record):
+    building: tuple[int, ...]
+    """For compilers and all else that is not on the clock."""
+    cpu_target: tuple[int, ...]
+    # On a GPU, judge and runner both spin during a round, and must not slow each other.
+    gpu_judge: tuple[int, ...]
+    gpu_runner: tuple[int, ...]
 
 
 class WorkerConfig(Record):
@@ -12,12 +24,28 @@ class WorkerConfig(Record):
     cache_mb: int
     prebuilt_headers: Path | None = None
     gpu_uuid: str | None
-    gpu_ordinal: int = 0
-    gpus_in_machine: int = 0
     gpu_minor: int | None = None
     gpu_driver: str | None = None
+    cores: Cores
     jobs: int
     first_uid: int
+    tensor_files_fd: int | None = None
+    """The supervisor's end of the socket for tasks' safetensors files. The worker fills it in."""
+
+
+class TensorFileSocket(Record):
+    """The caller's first message. Carries the descriptor of the socket on which it answers a `TensorFileRequest`."""
+
+
+class TensorFileRequest(Record):
+    name: str
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class TensorFileResponse(Record):
+    """Unless it has a failure, it carries the file's descriptor."""
+
+    failure: Failure | None = None
 
 
 class Hello(Record):

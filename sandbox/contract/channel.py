@@ -5,7 +5,7 @@ import select
 import socket
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar, overload
 
 from pydantic import ValidationError
@@ -14,11 +14,13 @@ from agent_env.records import Record
 
 A = TypeVar("A", bound=Record)
 B = TypeVar("B", bound=Record)
+C = TypeVar("C", bound=Record)
 
 HEADER = struct.Struct("<I")
 MAX_FRAME_BYTES = 256 << 20
 # A runner's messages are small, and whatever it sends is held in a trusted process's memory.
 MAX_UNTRUSTED_FRAME_BYTES = 8 << 20
+WAIT_STEP_S = 0.5
 
 
 class ChannelError(Exception):
@@ -45,6 +47,8 @@ class Channel:
         self.max_frame_bytes = max_frame_bytes
         self.deadline = math.inf
         self.spin = False
+        self.while_waiting: Callable[[float], None] | None = None
+        """Is called at each step of a long wait, with its seconds so far."""
         self._readable, self._writable = select.poll(), select.poll()
         self._readable.register(sock, select.POLLIN)
         self._writable.register(sock, select.POLLOUT)
@@ -61,6 +65,8 @@ class Channel:
     def receive(self, kind: type[A], /) -> A: ...
     @overload
     def receive(self, first: type[A], second: type[B], /) -> A | B: ...
+    @overload
+    def receive(self, first: type[A], second: type[B], third: type[C], /) -> A | B | C: ...
     @overload
     def receive(self, *kinds: type[Record]) -> Record: ...
     def receive(self, *kinds: type[Record]) -> Record:
@@ -114,10 +120,14 @@ class Channel:
         return bytes(data)
 
     def _wait(self, poller: "select.poll") -> None:
+        began = stepped = time.monotonic()
         while True:
-            left_s = self.deadline - time.monotonic()
-            if left_s < 0:
+            if (left_s := self.deadline - time.monotonic()) < 0:
                 raise PeerLate
+            step_s = WAIT_STEP_S if self.while_waiting else 3600
             # Waking from sleep takes tens of microseconds and varies, which a round on the GPU can't afford.
-            if poller.poll(0 if self.spin else min(left_s, 3600) * 1000):
+            if poller.poll(0 if self.spin else min(left_s, step_s) * 1000):
                 return
+            if self.while_waiting and (now := time.monotonic()) - stepped >= WAIT_STEP_S:
+                stepped = now
+                self.while_waiting(now - began)

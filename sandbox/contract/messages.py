@@ -5,13 +5,28 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator
 
-from agent_env.records import MAX_KERNELS, Accuracy, Device, Failure, KernelTime, Record, Seeds, Timing
+from agent_env.records import (
+    MAX_KERNELS,
+    Accuracy,
+    Attribution,
+    BaselineMode,
+    Bound,
+    Device,
+    Failure,
+    KernelTime,
+    Language,
+    Record,
+    Seeds,
+    Timing,
+)
 from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
+from agent_env.sandbox.contract.rates import Rates
 from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY
 from agent_env.sandbox.contract.stages import EvaluationStage
 
 MAX_TEXT_CHARS, MAX_STRUCTURE_CHARS = 8000, 1000
 Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS)]
+TRACE_BYTES = 64 << 20
 REPORTED_STATUSES = ("compile_error", "runtime_error", "rejected")
 
 
@@ -30,13 +45,22 @@ class Program(Record):
     device: Device
     builds: dict[str, BuildResult]
     support_library: Path
-    compiled: bool = False
-    """Whether the model goes through `torch.compile`."""
+    form: BaselineMode = "eager"
+    """How a reference is run."""
+    traced: bool = False
+    """Then it carries the descriptor of the memory for the trace."""
     tf32: bool = False
     capability: str = DEFAULT_CAPABILITY
     """For discovery, which has no GPU to ask."""
     pickled_init_args: bytes | None = None
     """For discovery, where no runner will follow it."""
+    task: str = ""
+    """Its source, for a job that has no judge."""
+    caches: dict[str, bytes] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """What each backend that compiles at launch has compiled beforehand."""
+    language: Language | None = None
+    foreign_builds: frozenset[str] = frozenset()
+    """The keys of those in another language than that."""
 
     @property
     def is_reference(self) -> bool:
@@ -51,6 +75,8 @@ class Discovered(Record):
     failure: Failure | None = None
     failed_build: Text = ""
     """The key of the request whose error the file didn't catch."""
+    to_precompile: tuple[Text, ...] = ()
+    """The backends that would compile its kernels at their first launch."""
 
     @field_validator("failure")
     @classmethod
@@ -72,6 +98,12 @@ class Described(Record):
     pickled_init_args: bytes
 
 
+class MeasureRates(Record):
+    """Answered with `Rates`, by a judge that holds no task."""
+
+    device: Device
+
+
 class Admit(Record):
     source: str
     device: Device
@@ -79,6 +111,7 @@ class Admit(Record):
     tf32: bool = False
     admission: bytes | None = None
     """What an earlier judge learnt of this task."""
+    rates: Rates | None = None
 
 
 class Trying(Record):
@@ -102,13 +135,31 @@ class JudgeFailed(Record):
         return cls(failure=Failure("task_error", cause, "task"), out_of_memory=out_of_memory)
 
 
+class Deadlines(Record):
+    run_s: float
+    warm_up_s: float
+    """For loading the model and its first calls."""
+    stall_s: float
+    """For any stretch without a sign of progress, such as one kernel."""
+
+    @classmethod
+    def only_in_all(cls, run_s: float) -> Self:
+        return cls(run_s=run_s, warm_up_s=run_s, stall_s=run_s)
+
+
 class Evaluate(Record):
     """Carries the descriptor of a socket to the runner."""
 
     stages: tuple[EvaluationStage, ...]
     is_reference: bool
     runner_pid: int
-    run_s: float
+    deadlines: Deadlines
+
+
+class Stalled(Record):
+    """Asks for how long the runner has shown no progress. The supervisor answers with another."""
+
+    seconds: float = 0.0
 
 
 class PauseBuilds(Record):
@@ -127,10 +178,13 @@ class EvaluationResult(Record):
     """Then the runner, or the way in which its process ended, says why."""
     timing: Timing | None = None
     accuracy: Accuracy | None = None
-    library_share: float | None = None
+    attribution: Attribution | None = None
+    trace_failed: bool = False
+    """Whether a traced round had no whole record, however often it was tried."""
     seeds: Seeds | None = None
     kernels: tuple[KernelTime, ...] = ()
     bytes_moved: int | None = None
+    bound: Bound | None = None
     memory_was_scarce: bool = False
     """Whether the GPU had little more free than the reference needs, before the submission was loaded."""
     admission: bytes | None = None
@@ -207,6 +261,7 @@ class Load(Record):
     """Positions, among the input tensors, of those that a call must write."""
     replaced: dict[str, tuple[str, ...]]
     """The parts of the arguments in which the reference puts other objects, each with its path."""
+    backward: bool = False
 
 
 class Loaded(Record):
@@ -218,7 +273,7 @@ class Armed(Record):
     """The runner is waiting for the next word."""
 
 
-Mode = Literal["first", "timed", "empty", "traced", "profiled"]
+Mode = Literal["first", "timed", "empty", "traced", "replayed", "profiled"]
 
 
 class Round(Record):
@@ -238,6 +293,8 @@ class RoundReport(Record):
     layouts: tuple[OutputLayout, ...] = ()
     layout_of_call: tuple[int, ...] = ()
     launch_error: Text | None = None
-    own_kernels_contribute: bool = True
-    library_us: float = Field(default=0.0, ge=0, allow_inf_nan=False)
+    has_kernel: bool = False
+    jit_kernels: frozenset[Text] = frozenset()
+    own_kernels_contribute: bool = False
+    replayed_a_primitive: bool = False
     kernels: tuple[KernelTime, ...] = Field(default=(), max_length=MAX_KERNELS)

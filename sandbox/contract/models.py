@@ -36,7 +36,7 @@ def describe_error(error: BaseException, module_name: str) -> str:
     """The exception, then the lines of the module's own file that led to it."""
     if isinstance(error, SyntaxError):
         where = f"\n  line {error.lineno}: {(error.text or '').strip()[:200]}" if error.lineno else ""
-        return f"{type(error).__name__}: {error.msg[:MAX_MESSAGE_CHARS]}{where}"
+        return f"{type(error).__name__}: {str(error.msg)[:MAX_MESSAGE_CHARS]}{where}"
     frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).name == f"{module_name}.py"]
     lines = [f"  line {frame.lineno}, in {frame.name[:80]}: {(frame.line or '')[:200]}" for frame in frames[-3:]]
     # What follows these marks is torch's C++ backtrace and its advice on debugging.

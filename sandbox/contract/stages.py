@@ -15,7 +15,7 @@ class Need(IntEnum):
 
 EvaluationStage = Literal["check", "time", "attribute", "profile"]
 """Those in which a judge has a runner call a model."""
-Stage = Literal["discover", "compile", "admit", EvaluationStage]
+Stage = Literal["discover", "compile", "admit", "script", EvaluationStage]
 
 NEEDS: dict[Stage, Need] = {
     "discover": Need.NONE,  # import the file, to find what it builds
@@ -23,8 +23,9 @@ NEEDS: dict[Stage, Need] = {
     "admit": Need.SHARE,  # find out whether the task is fit to be scored, and its tolerances
     "check": Need.SHARE,  # the first calls, which are not timed
     "time": Need.WHOLE,  # these calls are checked too
-    "attribute": Need.SHARE,  # find out whether the submission's own kernels do the work
+    "attribute": Need.WHOLE,  # find out whose code the time is spent in
     "profile": Need.WHOLE,  # each kernel's time, as advice
+    "script": Need.WHOLE,  # a model's code with no judge, which may take times of its own
 }
 
 

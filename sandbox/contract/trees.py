@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 import torch
 
+from agent_env.sandbox.contract.modules import SUBMISSION_MODULE as SUBMISSION_MODULE
+from agent_env.sandbox.contract.modules import TASK_MODULE as TASK_MODULE
+
 T = TypeVar("T")
-TASK_MODULE, SUBMISSION_MODULE = "task", "submission"
 Path = tuple[str, ...]
 """The steps from a tree to one of its parts, as Python spells them: `("[1]", "['k']", ".scale")`."""
 

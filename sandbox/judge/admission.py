@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,11 +14,14 @@ from agent_env.sandbox.contract.arena import ALIGNMENT, round_up, synchronize
 from agent_env.sandbox.contract.pickling import HiddenTensor
 from agent_env.sandbox.contract.trees import tensors_in
 from agent_env.sandbox.judge import draws, soundness
+from agent_env.sandbox.judge.bound.counting import count_work
+from agent_env.sandbox.judge.bound.roofline import Work
 from agent_env.sandbox.judge.calibration import Calibration, Unstable
 from agent_env.sandbox.judge.choices import OtherChoices
 from agent_env.sandbox.judge.draws import Draw, Variant
 from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.reference import NORMAL_FORM, Reference, UnknownWrite
+from agent_env.sandbox.judge.remembering import refuse_remembered_work
 from agent_env.sandbox.judge.results import Output, is_all_finite
 from agent_env.sandbox.judge.shapes import ANY_SHAPE, Shape, Signature, choose_shapes, draw_shape, signature_of
 from agent_env.sandbox.judge.state import changed_state, state_of
@@ -33,6 +37,7 @@ SIZE_DRAWS, SIZE_BUDGET_S = 32, 0.05
 HEADROOM_FOR_VARYING_SIZES = 2
 SECOND_LOOK_DRAWS = 8
 CORNER = 16
+COUNTING = "counting its work"
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class AdmissionResult:
     draw_s: float
     answer_s: float
     float64_calibrated: bool
+    work: tuple[Work, ...] = ()
+    """What a call can't do without, for each shape."""
 
 
 def admit(reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | None], None]) -> AdmissionResult:
@@ -66,7 +73,7 @@ def admit(reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | 
 class _Admission:
     def __init__(self, reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | None], None]) -> None:
         self.reference, self.variants = reference, Variants(reference, self._draw, fatal, trying)
-        self.plain = self.variants.plain
+        self.plain, self.fatal, self.trying = self.variants.plain, fatal, trying
         self.input_sizes: set[int] = set()
         self.written_sizes: set[int] = set()
         self.output_sizes: set[tuple[int, ...]] = set()
@@ -80,6 +87,9 @@ class _Admission:
         answer_s, workspace_bytes = self._first_answers()
         self._observe()
         tolerances = {self.plain: self._calibrate_plain()}
+        if recorded := self.reference.recorded:
+            draw = partial(self._draw, self.plain)
+            refuse_remembered_work(self.reference, recorded, draw, self.changing, tolerances[self.plain])
         for variant in self.variants.candidates(self.finite, tolerances[self.plain]):
             with self.variants.unusual(variant):
                 tolerances[variant] = self._calibrate(variant)
@@ -102,7 +112,18 @@ class _Admission:
             draw_s=draw_s,
             answer_s=answer_s,
             float64_calibrated=self.float64_works,
+            work=self._count_work(shapes, tolerances),
         )
+
+    def _count_work(self, shapes: list[Shape], tolerances: dict[Variant, list[Tolerance]]) -> tuple[Work, ...]:
+        """If this ends the judge, the next one does without."""
+        if COUNTING in self.fatal:
+            return ()
+        self.trying(COUNTING)
+        work = count_work(self.reference, lambda *kind: self._draw(*kind).arguments, self.changing, shapes, tolerances)
+        synchronize(self.reference.device)
+        self.trying(None)
+        return work
 
     def _draw(self, variant: Variant, shape: Shape = ANY_SHAPE) -> Draw:
         arguments = draw_shape(self.reference.sampler, shape)
@@ -144,9 +165,11 @@ class _Admission:
         starts = _starts_of(draw)
         del draw
         draw, held, rng_state = self._draw(self.plain), 0, soundness.random_state(reference)
-        self.changing = [
-            at for at, pair in enumerate(zip(starts, _starts_of(draw), strict=True)) if not same_bytes(*pair)
-        ]
+        changed = {at for at, pair in enumerate(zip(starts, _starts_of(draw), strict=True)) if not same_bytes(*pair)}
+        if recorded := reference.recorded:
+            # Two draws can't show this: they may be of one recorded call or of two, and may start with zeros.
+            changed = (changed | recorded.varied) - recorded.replayed
+        self.changing = sorted(changed)
         if on_gpu:
             torch.cuda.reset_peak_memory_stats()
             held = torch.cuda.memory_allocated()
@@ -255,7 +278,11 @@ class _Admission:
 
     def _timed_shapes(self) -> list[Shape]:
         if len(self.signatures) == 1:
-            return [ANY_SHAPE]
+            # Recorded lengths or routes set the work, and the easiest call must not stand for all of them.
+            recorded = self.reference.recorded
+            return [
+                Shape(share=1.0, uneven=True) if recorded and recorded.replayed and recorded.calls > 1 else ANY_SHAPE
+            ]
         shapes, sizes = choose_shapes(self.reference.sampler)
         self.input_sizes |= sizes
         for shape in shapes if len(shapes) > 1 else ():

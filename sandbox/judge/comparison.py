@@ -9,6 +9,7 @@ import torch
 
 from agent_env.sandbox.judge.choices import OtherChoices
 from agent_env.sandbox.judge.draws import Draw, perturbed
+from agent_env.sandbox.judge.error_pattern import describe_pattern
 from agent_env.sandbox.judge.noise import NoiseMode
 from agent_env.sandbox.judge.reference import Reference
 from agent_env.sandbox.judge.results import Output, ResultTensor
@@ -200,6 +201,7 @@ class _Mismatch:
         hint = " NaN is also what memory holds when nothing has written to it." * math.isnan(got)
         if self.result.before is not None and self.result.before.take(self.positions[first]).item() == got:
             hint = " That is what it held before the call. The reference writes to it, and so must you."
+        hint += describe_pattern(self.result.values.shape, self.count, self.positions, self.got, self.expected)
         if not self.tolerance.relative:
             return f"{text}got {got}, expected {expected}.{hint}"
         allowed = self.tolerance.allowed(widened(self.expected[first])).item()

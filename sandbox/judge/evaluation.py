@@ -9,9 +9,8 @@ from typing import get_args
 
 import torch
 
-from agent_env.records import Failure, KernelTime, Timing
+from agent_env.records import KernelTime, Timing
 from agent_env.sandbox.contract.arena import Arena, synchronize
-from agent_env.sandbox.contract.channel import PeerGone, PeerLate
 from agent_env.sandbox.contract.messages import Armed, Load, Loaded, Matching, Mode, Setup
 from agent_env.sandbox.judge import timing
 from agent_env.sandbox.judge.checks import Answer, Checks
@@ -31,10 +30,6 @@ SECOND_LOOKS_S = 0.4
 ONE_CALL_ROUNDS_FOR_EACH, MANY_CALL_ROUNDS_FOR_EACH, CALLS_ON_ANY_SHAPE = 6, 4, 12
 FIRST_BARE_ROUNDS, BARE_ROUNDS = 64, 16
 MAX_PROFILED_CALLS = 8
-NO_KERNEL = (
-    "The submission's own kernels don't contribute to the result: library calls and plain copies alone "
-    "reproduce it. Compute it, or part of it, in a kernel written with load_inline or Triton."
-)
 
 
 @dataclass(frozen=True)
@@ -64,7 +59,7 @@ class RunnerEvaluation:
         self.rounds_in_a_loop = MANY_CALL_ROUNDS_FOR_EACH if several else MANY_CALL_ROUNDS
 
     def connect(self) -> None:
-        with self.clock.runners_turn():
+        with self.clock.runner_time.turn():
             self.clock.runner.send(Setup(plan=self.plan), [self.arena.fd])
             self.clock.runner.receive(Armed)
 
@@ -88,8 +83,9 @@ class RunnerEvaluation:
             matching=matching,
             written=tuple(traits.written),
             replaced=traits.replaced,
+            backward=traits.gradients is not None,
         )
-        with self.clock.runners_turn():
+        with self.clock.runner_time.turn():
             self.clock.runner.send(request)
             unmatched = self.clock.runner.receive(Loaded).unmatched
         return [name for name in weights if name in unmatched]
@@ -113,26 +109,33 @@ class RunnerEvaluation:
         self.checks.conclude()
         return timing.over_shapes(timings, [shape.share for shape in self.shapes])
 
-    def library_us(self) -> float | None:
-        """Raises `Failure` unless the submission's own kernels contribute on some kind of draw.
+    def rehearse_loop(self, shape: Shape, calls: int) -> None:
+        """In this round the runner's heap grows, and it learns whether the model reuses its outputs."""
+        self.run_round("timed", self._many(shape, calls, checked=0))
 
-        Only the runner can see this, so it can lower a reward and never raise one. It comes last because replaying
-        can trip a device-side assertion, and an honest kernel must not pay for that.
+    def batch_to_trace(self, shape: Shape, calls: int) -> InputBatch:
+        if calls > 1:
+            return self._many(shape, calls, CHECKED_PER_ROUND)
+        self.one_call_rounds += 1
+        return self._single(self.generator.kind(self.one_call_rounds, shape))
+
+    def check_round(self, batch: InputBatch, result: RoundResult) -> None:
+        self._check([self.checks.collect(case, call, result) for call, case in batch.cases.items()])
+
+    def replay_shows_own_work(self, has_primitives: bool) -> bool:
+        """Whether, on some kind of draw, the library calls alone give another result.
+
+        If the trace has primitives and the replay meets none, they were kept from it, and it shows nothing.
         """
         generator = self.generator
         # The first call shows the runner which buffers the model keeps between calls.
-        for number, variant in enumerate(
-            [generator.plain, *generator.varied[:1], generator.plain, *generator.varied[1:]]
-        ):
-            try:
-                report = self._round(
-                    "traced", InputBatch([generator.new_draw(DrawKind(variant, self.shapes[0]))], {})
-                ).report
-            except (PeerGone, PeerLate):
-                return None
-            if number and report.own_kernels_contribute:
-                return report.library_us
-        raise Failure("rejected", NO_KERNEL)
+        variants = [generator.plain, *generator.varied[:1], generator.plain, *generator.varied[1:]]
+        for number, variant in enumerate(variants):
+            batch = InputBatch([generator.new_draw(DrawKind(variant, self.shapes[0]))], {})
+            report = self.run_round("replayed", batch).report
+            if number and report.own_kernels_contribute and (report.replayed_a_primitive or not has_primitives):
+                return True
+        return False
 
     def profile(self) -> tuple[KernelTime, ...]:
         """The runner chooses this text, and the model reads it. So the runner sees nothing from the input caches."""
@@ -140,7 +143,7 @@ class RunnerEvaluation:
         modes: list[tuple[Mode, int]] = [("first", 1), ("profiled", min(MAX_PROFILED_CALLS, self.plan.calls))]
         for mode, calls in modes:
             drawn = [self.generator.new_draw(self.generator.kind(0)) for _ in range(calls)]
-            report = self._round(mode, InputBatch(drawn, {})).report
+            report = self.run_round(mode, InputBatch(drawn, {})).report
         return report.kernels
 
     def _match_weights(self) -> list[Answer]:
@@ -196,8 +199,7 @@ class RunnerEvaluation:
         return timing.alone(lengths[::2], lengths[1::2], self._empty(1), _typical(shape))
 
     def _time_in_a_loop(self, shape: Shape, calls: int) -> TimeEstimate:
-        # In this round the runner's heap grows, and it learns whether the model reuses its outputs.
-        self._round("timed", self._many(shape, calls, checked=0))
+        self.rehearse_loop(shape, calls)
         lengths = self._time(calls, range(self.rounds_in_a_loop), lambda _: self._many(shape, calls, CHECKED_PER_ROUND))
         return timing.in_a_loop(lengths, calls, self._empty(calls), _typical(shape))
 
@@ -226,13 +228,13 @@ class RunnerEvaluation:
         draws = [cases[call].draw if call in cases else generator.draws.take(kinds[call]) for call in range(calls)]
         return InputBatch(draws, cases)
 
-    def _round(self, mode: Mode, batch: InputBatch) -> RoundResult:
+    def run_round(self, mode: Mode, batch: InputBatch) -> RoundResult:
         memories = [draw.memory for draw in batch.draws]
         inputs = torch.cat([each.view(torch.int64) for each in memories]) if len(memories) > 1 else memories[0]
         return self.clock.round(mode, [draw.pickled_places for draw in batch.draws], inputs, sorted(batch.cases))
 
     def _run_and_collect(self, mode: Mode, batch: InputBatch) -> tuple[float, list[Answer]]:
-        result = self._round(mode, batch)
+        result = self.run_round(mode, batch)
         return result.elapsed_us, [self.checks.collect(case, call, result) for call, case in batch.cases.items()]
 
     def _check(self, answers: list[Answer]) -> None:

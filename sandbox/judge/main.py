@@ -23,7 +23,9 @@ from agent_env.sandbox.contract.messages import (
     Evaluate,
     EvaluationResult,
     JudgeFailed,
+    MeasureRates,
     PauseBuilds,
+    Stalled,
     Timed,
     Trying,
 )
@@ -32,12 +34,17 @@ from agent_env.sandbox.contract.stages import NEEDS, EvaluationStage, Need, need
 from agent_env.sandbox.contract.trees import TASK_MODULE
 from agent_env.sandbox.judge.admission import admit
 from agent_env.sandbox.judge.admitted import AdmittedTask
+from agent_env.sandbox.judge.attribution import TracedRounds
+from agent_env.sandbox.judge.bound.rates import measure_rates
+from agent_env.sandbox.judge.bound.roofline import bound_of
+from agent_env.sandbox.judge.deadlines import RunnerTime
 from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.evaluation import RunnerEvaluation
 from agent_env.sandbox.judge.input_generator import InputGenerator
 from agent_env.sandbox.judge.planning import loop_bytes, plan_arena
 from agent_env.sandbox.judge.reference import Reference, init_args_of, load_task, secret_seed
 from agent_env.sandbox.judge.rounds import Clock
+from agent_env.sandbox.judge.tensor_file import receive_tensors
 
 # Between evaluations a judge may keep this much, which saves allocating it again.
 IDLE_GPU_BYTES = 1 << 30
@@ -47,6 +54,10 @@ COMPARISON_BYTES = 512 << 20
 # With this many times what the reference needs, a kernel that runs out of memory would do so anyway.
 AMPLE_MEMORY_FACTOR = 4
 KEPT_BARE_ROUNDS = 80
+GRADIENTS_ARE_OFF = (
+    "\nGradients are off. Use autograd inside `with torch.enable_grad():`, on `x.detach().requires_grad_()`. Or leave "
+    "it out, and set BACKWARD = True to have the task's own backward pass checked."
+)
 LIED = "The submission interfered with the messages between its process and the judge."
 
 
@@ -54,10 +65,13 @@ def serve(supervisor: Channel) -> None:
     """Any failure ends the process, since it may have ended the CUDA context."""
     # A judge uses one stream, and with one queue its CUDA context starts and ends in half the time.
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
-    request = supervisor.receive(Describe, Admit)
+    request = supervisor.receive(Describe, MeasureRates, Admit)
     try:
         if isinstance(request, Describe):
             supervisor.send(Described(pickled_init_args=init_args_of(load_task(request.source))))
+            return
+        if isinstance(request, MeasureRates):
+            supervisor.send(measure_rates(request.device))
             return
         judge = Judge(request, supervisor)
         supervisor.send(Admitted())
@@ -71,19 +85,22 @@ def serve(supervisor: Channel) -> None:
     except torch.OutOfMemoryError:
         supervisor.send(JudgeFailed.because("it doesn't fit in the free memory of this GPU", out_of_memory=True))
     except (Exception, SystemExit) as error:
-        supervisor.send(JudgeFailed.because(describe_error(error, TASK_MODULE)))
+        advice = GRADIENTS_ARE_OFF if "does not require grad" in str(error) else ""
+        supervisor.send(JudgeFailed.because(describe_error(error, TASK_MODULE) + advice))
 
 
 class Judge:
     def __init__(self, request: Admit, supervisor: Channel) -> None:
         self.device, self.supervisor = request.device, supervisor
+        stored = receive_tensors(request.source, supervisor)
         if request.admission:
             self.admitted: AdmittedTask = pickle.loads(request.admission)
-            reference = Reference(request.source, request.device, request.tf32, self.admitted.traits)
+            reference = Reference(request.source, request.device, request.tf32, self.admitted.traits, stored)
         else:
-            reference = Reference(request.source, request.device, request.tf32)
+            reference = Reference(request.source, request.device, request.tf32, stored=stored)
             profile = admit(reference, request.fatal_draws, lambda draw: supervisor.send(Trying(draw=draw)))
             self.admitted = AdmittedTask(reference.traits, profile, plan_arena(reference, profile))
+        self.bound = bound_of(self.admitted.profile.work, request.rates, self.device, self.admitted.plan.calls)
         self.bare_us = deque[float](maxlen=KEPT_BARE_ROUNDS)
         self.generator = InputGenerator(reference, self.admitted.profile)
         if request.admission and self.device == "cuda":
@@ -100,13 +117,15 @@ class Judge:
         with closing(Arena(self.device, admitted.plan.total_bytes)) as arena:
             self._reserve_memory()
             scarce = self._memory_is_scarce()
-            clock = Clock(runner, request.runner_pid, self.device, admitted.plan, arena, request.run_s)
+            runner_time = RunnerTime(runner, request.deadlines, admitted.reference_s, self._stalled_s)
+            clock = Clock(runner, request.runner_pid, self.device, admitted.plan, arena, runner_time)
             evaluation = RunnerEvaluation(
                 self.generator, arena, clock, admitted.copying_us, self.bare_us, self._pause_builds
             )
             result = self._run_stages(evaluation, request)
             learnt: dict[str, object] = {
                 "seeds": seeds,
+                "bound": self.bound,
                 "accuracy": evaluation.checks.accuracy,
                 "memory_was_scarce": scarce,
             }
@@ -116,6 +135,7 @@ class Judge:
             may_have_leaked=not request.is_reference and bool(result.failure or result.runner_gone)
         )
         if request.is_reference and "time" in request.stages:
+            admitted.reference_s = admitted.reference_s or runner_time.used_s
             if self.device == "cuda":
                 working_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
                 admitted.working_bytes = max(admitted.working_bytes, working_bytes)
@@ -130,9 +150,11 @@ class Judge:
             if "time" in request.stages:
                 evaluation.measure_own_cost()
             for number, stage in enumerate(request.stages, 1):
-                measured |= self._run_stage(evaluation, stage, measured)
+                measured |= self._run_stage(evaluation, stage, measured, request.is_reference)
                 if NEEDS[stage] is Need.WHOLE and need_of(request.stages[number:]) < Need.WHOLE:
                     self.supervisor.send(Timed())
+            if "timing" in measured:
+                evaluation.clock.runner_time.require_time_was_timed(measured["timing"])
             return EvaluationResult(**measured)
         except UnfitTask:
             raise  # as a result it would leave the submission unmeasured
@@ -141,29 +163,36 @@ class Judge:
             return EvaluationResult(failure=replace(failure, phase="run"))
         except PeerGone:
             return EvaluationResult(runner_gone=True)
-        except PeerLate:
-            return EvaluationResult(
-                failure=Failure("timeout", f"Running it took more than {request.run_s:g} s.", "run")
-            )
+        except PeerLate as late:
+            return EvaluationResult(failure=Failure("timeout", str(late), "run"))
         except PeerGarbled:
             return EvaluationResult(failure=Failure("rejected", LIED, "run"))
 
     def _run_stage(
-        self, evaluation: RunnerEvaluation, stage: EvaluationStage, measured: dict[str, Any]
+        self, evaluation: RunnerEvaluation, stage: EvaluationStage, measured: dict[str, Any], is_reference: bool
     ) -> dict[str, Any]:
         """The fields of the result that it measures."""
         match stage:
             case "check":
-                evaluation.first_calls()
+                with evaluation.clock.runner_time.warming_up():
+                    evaluation.first_calls()
                 return {}
             case "time":
                 return {"timing": evaluation.measure(), "bytes_moved": self.admitted.profile.bytes_moved}
             case "attribute":
-                library_us = evaluation.library_us()
-                share = None if library_us is None else min(1.0, library_us / measured["timing"].call_us)
-                return {"library_share": share}
+                reference = None if is_reference else self.admitted.account
+                traced = TracedRounds(evaluation, self.supervisor, self.bound, measured["timing"], reference)
+                if is_reference:
+                    self.admitted.account = account = traced.account()
+                    return {"trace_failed": not account.is_whole}
+                attribution, timing, is_whole = traced.judge()
+                return {"attribution": attribution, "timing": timing, "trace_failed": not is_whole}
             case "profile":
                 return {"kernels": evaluation.profile()}
+
+    def _stalled_s(self) -> float:
+        self.supervisor.send(Stalled())
+        return self.supervisor.receive(Stalled).seconds
 
     @contextmanager
     def _pause_builds(self) -> Iterator[None]:

@@ -12,10 +12,12 @@ from typing import Any
 
 import torch
 
+from agent_env.backward import has_backward
 from agent_env.records import Device
 from agent_env.sandbox.contract.models import construct, import_source, seed_everything
 from agent_env.sandbox.contract.numerics import allow_tf32, apply_numeric_policy
 from agent_env.sandbox.contract.pickling import pickle_init_args
+from agent_env.sandbox.contract.training import Wanted, for_training
 from agent_env.sandbox.contract.trees import (
     TASK_MODULE,
     Path,
@@ -28,9 +30,12 @@ from agent_env.sandbox.contract.trees import (
 from agent_env.sandbox.judge.draws import map_storages
 from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.exact import WIDER, in_float64, noting_finfo, repeating_finfo, without_rounding
+from agent_env.sandbox.judge.gradients import TrainingInputs, find_wanted
 from agent_env.sandbox.judge.indices import CheckedIndices
 from agent_env.sandbox.judge.input_sampler import InputSampler
+from agent_env.sandbox.judge.recordings import RecordedInputs
 from agent_env.sandbox.judge.results import NamedLeaf, Output, ResultTensor, name_leaves, replaced_parts
+from agent_env.sandbox.judge.tensor_file import StoredTensors
 from agent_env.sandbox.judge.tensors import same_bytes
 from agent_env.sandbox.judge.weights import WeightConstraint, Weights
 
@@ -63,6 +68,8 @@ class Traits:
     """Whether its exact answer does without the roundings that it spells out."""
     has_choices: bool = False
     """Whether it calls an operator that has several right answers."""
+    gradients: Wanted | None = None
+    """For a task with a backward pass."""
 
 
 def load_task(source: str) -> ModuleType:
@@ -82,7 +89,10 @@ def secret_seed() -> int:
 
 
 class Reference:
-    def __init__(self, source: str, device: Device, tf32: bool, traits: Traits | None = None) -> None:
+    def __init__(
+        self, source: str, device: Device, tf32: bool, traits: Traits | None = None, stored: StoredTensors | None = None
+    ) -> None:
+        stored = stored or StoredTensors()
         self.device, self.tf32 = device, tf32
         self._dtypes: dict[str, torch.dtype] = {}
         """Of its outputs, as it first returned them."""
@@ -100,11 +110,34 @@ class Reference:
         self.sampler = InputSampler(self.module.get_inputs, device)
         arguments = self.sampler.draw()
         self._roots = _argument_names(self.model, len(arguments))
-        self.input_paths = [path for path, leaf in leaves_by_path(arguments) if isinstance(leaf, torch.Tensor)]
-        self.input_names = [self._name_of(path) for path in self.input_paths]
+        self._name_inputs(arguments)
+        self.recorded: RecordedInputs | None = None
+        if stored.inputs:
+            self.recorded = RecordedInputs(self.module.get_inputs, self.input_names, stored.inputs, device)
+            self.sampler = InputSampler(self.recorded, device)
+            arguments = self.sampler.draw()
         if self.weights.lazy_modules:
             self.model(*map_leaves(arguments, torch.Tensor, lambda tensor: tensor.to(device)))
-        self.weights.finish(traits.constraints)
+        self.weights.finish(traits.constraints, stored.weights)
+        if has_backward(source):
+            self._add_backward_pass(arguments)
+
+    def _name_inputs(self, arguments: list[Any]) -> None:
+        self.input_paths = [path for path, leaf in leaves_by_path(arguments) if isinstance(leaf, torch.Tensor)]
+        self.input_names = [self._name_of(path) for path in self.input_paths]
+
+    def _add_backward_pass(self, arguments: list[Any]) -> None:
+        if hasattr(self.model, NORMAL_FORM):
+            raise UnfitTask("it has no backward pass, since each of its several right answers has other gradients")
+        wanted = self.traits.gradients = self.traits.gradients or find_wanted(
+            self.model, arguments, self.input_names, self.fixed_inputs(), self.device
+        )
+        for_training(self.model)
+        self.sampler = InputSampler(
+            TrainingInputs(self.recorded or self.module.get_inputs, self.model, wanted, self.device), self.device
+        )
+        self._roots[f"[{len(arguments)}]"] = "grad_outputs"
+        self._name_inputs(self.sampler.draw())
 
     def fixed_inputs(self) -> set[int]:
         """Those that the task names in `FIXED_INPUTS`."""

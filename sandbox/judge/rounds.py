@@ -4,22 +4,28 @@
     Round: where the inputs will be     ->
                                         <-    Armed
     clock starts; inputs are published
+    the GPU's L2 is flushed
     an empty frame                      ->    makes the calls
                                         <-    the offset of each output, as int64
+    the L2 is flushed again
     chosen results are copied; clock stops
     an empty frame                      ->
                                         <-    RoundReport: the outputs' shapes and strides
 
 The GPU runs one process at a time, so work that the runner does early or late still falls inside the round. On the
 CPU the runner is frozen instead, and the copies need not be on the clock.
+
+Both flushes are on the clock, and are subtracted with the rest of the judge's cost. The first must follow the inputs,
+or they would be warm, and a runner could start on inputs that came before the clock. The second makes a call pay for
+writing its outputs to memory, and leaves the judge's copies as cold as they were when their cost was measured.
 """
 
 import os
 import signal
 import time
 from array import array
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -29,6 +35,8 @@ from agent_env.records import Device
 from agent_env.sandbox.contract.arena import ALIGNMENT, Arena, synchronize
 from agent_env.sandbox.contract.channel import Channel, PeerGarbled
 from agent_env.sandbox.contract.messages import ArenaPlan, Armed, Mode, Round, RoundReport
+from agent_env.sandbox.judge.deadlines import RunnerTime
+from agent_env.sandbox.judge.l2_cache import L2Cache
 
 WORD = 8
 WARM_UPS, COPY_TRIALS = 3, 12
@@ -40,29 +48,24 @@ class RoundResult:
     report: RoundReport
     snapshots: dict[int, list[torch.Tensor] | None]
     """For each chosen call, the bytes of its outputs, then of its written inputs. None if an offset lay outside."""
+    began_ns: int
+    ended_ns: int
+    """On the monotonic clock: from before the inputs were published until after the results were taken."""
 
 
 class Clock:
     def __init__(
-        self, runner: Channel, runner_pid: int, device: Device, plan: ArenaPlan, arena: Arena, run_s: float
+        self, runner: Channel, runner_pid: int, device: Device, plan: ArenaPlan, arena: Arena, runner_time: RunnerTime
     ) -> None:
         self.runner, self.runner_pid, self.device, self.plan = runner, runner_pid, device, plan
         self.words = arena.memory[: plan.total_bytes].view(torch.int64)
-        self.left_s = run_s
+        self.runner_time = runner_time
         runner.spin = device == "cuda"
         self._sizes = [*plan.output_bytes, *[plan.written_bytes] * bool(plan.written_bytes)]
         self._spares = [self.words.new_zeros(ALIGNMENT // WORD) for _ in self._sizes]
         self._bare_inputs = self.words.new_zeros(ALIGNMENT // WORD)
+        self._l2 = L2Cache() if device == "cuda" else None
         self._warm_up_reply = array("q", [plan.copies_start] * len(plan.output_bytes)).tobytes()
-
-    @contextmanager
-    def runners_turn(self) -> Iterator[None]:
-        """Only this time counts against the submission's limit, and none of the judge's own."""
-        self.runner.deadline = time.monotonic() + self.left_s
-        try:
-            yield
-        finally:
-            self.left_s = self.runner.deadline - time.monotonic()
 
     def round(self, mode: Mode, places: Sequence[bytes], inputs: torch.Tensor, chosen: Sequence[int]) -> RoundResult:
         request = Round(mode=mode, pickled_arguments=tuple(places))
@@ -84,16 +87,9 @@ class Clock:
     def _copies_us(self, source: torch.Tensor, copies: dict[int, list[torch.Tensor]]) -> float:
         sizes = self.plan.output_bytes
         offsets = array("q", accumulate([*sizes] * len(copies), initial=self.plan.copies_start))[:-1].tobytes()
-        target, lengths = self.words[: len(source)], []
-        for _ in range(COPY_TRIALS):
-            torch.cuda.synchronize()
-            started = time.perf_counter()
-            _copy(source, target)
-            torch.cuda.synchronize()
-            self._take(offsets, len(copies), copies)
-            torch.cuda.synchronize()
-            lengths.append(time.perf_counter() - started)
-        return min(lengths) * 1e6
+        target = self.words[: len(source)]
+        trials = (self._around(lambda: offsets, source, target, len(copies), copies) for _ in range(COPY_TRIALS))
+        return min(elapsed_s for elapsed_s, _ in trials) * 1e6
 
     def _room_for(self, chosen: Sequence[int]) -> dict[int, list[torch.Tensor]]:
         # Zeros, so that the pages exist before the clock starts.
@@ -102,29 +98,51 @@ class Clock:
     def _run(self, request: Round, source: torch.Tensor, copies: dict[int, list[torch.Tensor]]) -> RoundResult:
         target = self.words[: len(source)]
         synchronize(self.device)
-        with self.runners_turn():
+        with self.runner_time.turn(0 if request.mode == "empty" else len(request.pickled_arguments)):
             self.runner.send(request)
             self.runner.receive(Armed)
             timed = self._on_gpu if self.device == "cuda" else self._on_cpu
+            began_ns = time.monotonic_ns()
             elapsed_s, taken = timed(source, target, len(request.pickled_arguments), copies)
+            ended_ns = time.monotonic_ns()
             self.runner.send_bytes(b"")
             report = self.runner.receive(RoundReport)
         snapshots = {c: [each.view(torch.uint8) for each in copies[c]] if c in taken else None for c in copies}
-        return RoundResult(elapsed_s * 1e6, report, snapshots)
+        return RoundResult(elapsed_s * 1e6, report, snapshots, began_ns, ended_ns)
 
     def _on_gpu(
         self, source: torch.Tensor, target: torch.Tensor, calls: int, copies: dict[int, list[torch.Tensor]]
     ) -> tuple[float, set[int]]:
-        # A warm-up. It switches the GPU to this process, whatever the runner did as it armed, and it warms the code
-        # below, whose cost must be the same as in an empty round.
+        def runners_calls() -> bytes:
+            self.runner.send_bytes(b"")
+            return self.runner.receive_bytes()
+
+        return self._around(runners_calls, source, target, calls, copies)
+
+    def _around(
+        self,
+        work: Callable[[], bytes],
+        source: torch.Tensor,
+        target: torch.Tensor,
+        calls: int,
+        copies: dict[int, list[torch.Tensor]],
+    ) -> tuple[float, set[int]]:
+        """The judge's part of a round on the GPU. `work` gives the outputs' offsets."""
+        assert self._l2
+        self._l2.unpin()
+        # A warm-up. It switches the GPU to this process, whatever the runner did as it armed. It also warms the code
+        # below and empties the L2, since that code's cost must be the same as in an empty round.
         for _ in range(WARM_UPS):
+            self._l2.flush()
             self._take(self._warm_up_reply, 1, {0: self._spares})
             torch.cuda.synchronize()
         started = time.perf_counter()
         _copy(source, target)
+        self._l2.flush()
         torch.cuda.synchronize()
-        self.runner.send_bytes(b"")
-        taken = self._take(self.runner.receive_bytes(), calls, copies)
+        offsets = work()
+        self._l2.flush()
+        taken = self._take(offsets, calls, copies)
         torch.cuda.synchronize()
         elapsed_s = time.perf_counter() - started
         return elapsed_s, taken

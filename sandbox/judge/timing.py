@@ -8,8 +8,8 @@ from statistics import fmean, pstdev
 from agent_env.records import Device, Timing
 from agent_env.sandbox.contract.rules import FLOOR_US
 
-# What a call may pay when it is alone and save in a loop, where the GPU's caches are warm. It bounds what overlapping
-# calls can gain. It is not the measured noise, which a cheat could widen by being erratic.
+# What a call may pay when it is alone and save in a loop, where its code and weights are warm. It bounds what
+# overlapping calls can gain. It is not the measured noise, which a cheat could widen by being erratic.
 ALONE_ALLOWANCE_US, ALONE_ALLOWANCE_SHARE = {"cuda": 35.0, "cpu": 70.0}, 0.05
 # A loop that saves more points to overlap, and then the call is charged all but this of its time alone.
 LEAST_ALLOWANCE_US = {"cuda": 10.0, "cpu": 40.0}

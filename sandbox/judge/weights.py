@@ -1,6 +1,7 @@
 """The reference's weights. Those that start as constants get other values, or a kernel could ignore them."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
@@ -10,6 +11,9 @@ from agent_env.records import Device
 from agent_env.sandbox.contract.arena import place_at, round_up, tensor_at
 from agent_env.sandbox.contract.messages import Weight
 from agent_env.sandbox.contract.models import constant_of, weights_in_order
+from agent_env.sandbox.judge.errors import UnfitTask
+from agent_env.sandbox.judge.tensor_file import require_alike
+from agent_env.tensor_file import INPUT_PREFIX
 
 # Below 1, so that a decay or a momentum stays one.
 FACTORS = (0.5, 0.9)
@@ -33,8 +37,12 @@ class Weights:
         self._generator_state = torch.get_rng_state()
         self.constants: dict[str, float] = {}
         self.constraints: dict[str, WeightConstraint] = {}
+        self._stored: set[str] = set()
+        """The names of those whose values come from the task's tensor file."""
 
-    def finish(self, constraints: dict[str, WeightConstraint]) -> None:
+    def finish(
+        self, constraints: dict[str, WeightConstraint], stored: Mapping[str, torch.Tensor] | None = None
+    ) -> None:
         with torch.random.fork_rng(devices=[]):
             # As a model with the sizes spelt out would draw them, and the same in each of the task's judges.
             torch.set_rng_state(self._generator_state)
@@ -42,6 +50,8 @@ class Weights:
                 if hasattr(module, "reset_parameters") and not any(map(nn.parameter.is_lazy, module.parameters())):
                     module.cpu().reset_parameters()
                     module.to(self.device)
+        if stored:
+            self._load(stored)
         tensors = self.tensors()
         fixed = self._buffers_that_are_weights()
         candidates = {
@@ -67,7 +77,8 @@ class Weights:
         return {
             name: each
             for name, each in weights_in_order(self.model, self.made).items()
-            if (isinstance(each, nn.Parameter) or id(each) in given) and not nn.parameter.is_lazy(each)
+            if (isinstance(each, nn.Parameter) or id(each) in given or name in self._stored)
+            and not nn.parameter.is_lazy(each)
         }
 
     def packed_bytes(self) -> int:
@@ -81,6 +92,21 @@ class Weights:
             tensor_at(memory, weights[name].place).copy_(tensor)
             offset += round_up(tensor.nbytes)
         return weights
+
+    def _load(self, stored: Mapping[str, torch.Tensor]) -> None:
+        """A tied weight may be stored under any of its names."""
+        own: dict[str, torch.Tensor] = dict(self.model.named_buffers(remove_duplicate=False))
+        own |= self.model.named_parameters(remove_duplicate=False)
+        for name, values in stored.items():
+            if name not in own or nn.parameter.is_lazy(own[name]):
+                raise UnfitTask(
+                    f"its tensor file doesn't fit it: {name} is no parameter or buffer of its Model, and a recorded "
+                    f"input's name starts with {INPUT_PREFIX}"
+                )
+            require_alike(name, values, own[name])
+            own[name].copy_(values)
+        loaded = {id(own[name]) for name in stored}
+        self._stored = {name for name, each in own.items() if id(each) in loaded}
 
     def _buffers_that_are_weights(self) -> set[int]:
         """A frozen norm reads its running statistics. Any other constant buffer is part of the formula."""

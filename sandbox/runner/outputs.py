@@ -28,25 +28,35 @@ class Outputs:
         self.calls: list[Call] = []
         self.always_copy = False
         self._pool: Any = None
+        self._kept_alive: list[Any] = []
         self._copies: dict[tuple[int, int, torch.Size, torch.dtype], torch.Tensor] = {}
 
     def allocate_in_heap(self, support_library: Path) -> None:
         """From now on. What the model made before, such as caches and CUDA graphs, stays in ordinary memory."""
-        if self._pool:
-            return
-        support = ctypes.CDLL(str(support_library))
+        if not self._kept_alive:
+            self._open_heap(support_library)
+            if self.device == "cuda":
+                self._kept_alive.append(routing := torch.cuda.use_mem_pool(self._pool))
+                routing.__enter__()
+
+    def heap_for_graphs(self, support_library: Path) -> Any:
+        """As a pool to capture into. Nothing else then lands in it, since a pool takes from one source at a time."""
+        if not self._kept_alive:
+            self._open_heap(support_library)
+        return self._pool
+
+    def _open_heap(self, support_library: Path) -> None:
+        self._kept_alive.append(support := ctypes.CDLL(str(support_library)))
         heap = ctypes.c_void_p(self.heap_start), ctypes.c_size_t(self.plan.heap_bytes)
         if self.device == "cpu":
             support.agent_env_use_host_heap(*heap)
-            self._pool = support
             return
         torch.cuda.empty_cache()
         support.agent_env_use_device_heap(*heap, support.cudaMalloc, support.cudaFree)
         segments = ("agent_env_take_segment", "agent_env_give_back_segment")
         allocator = torch.cuda.memory.CUDAPluggableAllocator(str(support_library), *segments)
-        routing = torch.cuda.use_mem_pool(torch.cuda.MemPool(allocator.allocator()))
-        routing.__enter__()
-        self._pool = allocator, routing
+        self._kept_alive.append(allocator)
+        self._pool = torch.cuda.MemPool(allocator.allocator())
 
     def keep(self, output: Any, arguments: Sequence[Any] = ()) -> None:
         if type(output) is torch.Tensor and not self.replaced:

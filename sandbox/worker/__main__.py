@@ -10,9 +10,10 @@ import socket
 import sys
 from pathlib import Path
 
+from agent_env.errors import SetupError
 from agent_env.sandbox.builder.toolchain import inspect_toolchain
-from agent_env.sandbox.contract.caller import WorkerConfig
-from agent_env.sandbox.contract.channel import Channel
+from agent_env.sandbox.contract.caller import TensorFileSocket, WorkerConfig
+from agent_env.sandbox.contract.channel import Channel, ChannelError
 from agent_env.sandbox.contract.messages import Refusal
 from agent_env.sandbox.contract.slots import slots_of
 from agent_env.sandbox.isolation.refusal import cannot_confine
@@ -36,17 +37,17 @@ def serve(config: WorkerConfig, address: str) -> None:
     caller.socket.set_inheritable(False)
     os.umask(0o022)
     try:
-        from agent_env.sandbox.isolation import linux, namespaces
+        from agent_env.sandbox.isolation import enclosure, linux
         from agent_env.sandbox.worker import cores, supervisor, zygote
 
-        own_users = config.sandbox == "docker"
-        if config.sandbox == "local":
-            own_users = namespaces.enclose_worker(slots_of(config)[-1].uid)
+        enclosed = enclosure.enclose(config.sandbox, slots_of(config)[-1].uid, config.cache)
+    except SetupError as error:
+        caller.send(Refusal(reason=str(error)))
+        return
     except (OSError, RuntimeError) as error:  # the latter is pyseccomp's, where libseccomp is missing
         caller.send(Refusal(reason=str(cannot_confine(config.sandbox, error))))
         return
-    shares = cores.share_out(cores.physical_cores(), config.gpu_ordinal, config.gpus_in_machine)
-    os.sched_setaffinity(0, shares.building)
+    cores.move_onto(shares := config.cores)
     ours, theirs = socket.socketpair()
     # Forked before the first request is read, so that none is in the memory that sandboxed processes inherit.
     if not os.fork():
@@ -56,7 +57,12 @@ def serve(config: WorkerConfig, address: str) -> None:
         zygote.serve(Channel(theirs))
         os._exit(0)
     theirs.close()
-    supervisor.Supervisor(config, caller, shares).serve(Channel(ours), own_users)
+    try:
+        caller.receive(TensorFileSocket)
+        config = config.model_copy(update={"tensor_files_fd": caller.receive_fds(1)[0]})
+    except ChannelError:
+        return
+    supervisor.Supervisor(config, caller, shares).serve(Channel(ours), enclosed)
 
 
 def precompile(folder: Path) -> None:

@@ -1,14 +1,15 @@
 """Times a reference until a second timing confirms the first. Every reward on the task is measured against it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from agent_env.records import Timing
+from agent_env.records import Baseline, BaselineMode, Device, Timing
 from agent_env.sandbox.contract.rules import FLOOR_US
 from agent_env.sandbox.contract.stages import EvaluationStage
-from agent_env.sandbox.worker.evaluations import Evaluated, Evaluator, WarmJudge
+from agent_env.sandbox.worker.evaluations import Evaluated
+from agent_env.sandbox.worker.profiles import FormResult
 
 BASELINE_STAGES: tuple[EvaluationStage, ...] = ("check", "time")
 AGREEMENT_SHARE, AGREEMENT_US = 0.05, 1.0
@@ -19,10 +20,22 @@ TIMINGS_AT_THE_FLOOR, MAX_TIMINGS = 4, 8
 
 @dataclass(frozen=True)
 class TimedReference:
-    timing: Timing | None
-    """None if the reference failed."""
+    form: FormResult
     is_confirmed: bool
     last: Evaluated
+
+
+def forms_of(baseline: Baseline, device: Device) -> tuple[BaselineMode, ...]:
+    """Those among which the baseline is the quickest, in the order in which they are timed."""
+    if baseline != "best":
+        return (baseline,)
+    return ("eager", "eager_graph", "compile", "compile_graph") if device == "cuda" else ("eager", "compile")
+
+
+def quickest(forms: Mapping[BaselineMode, FormResult]) -> BaselineMode | None:
+    """None if all are left out."""
+    times_us = {form: result.timing.call_us for form, result in forms.items() if result.timing}
+    return min(times_us, key=times_us.__getitem__, default=None)
 
 
 def confirmed(timings: Sequence[Timing]) -> Timing | None:
@@ -40,17 +53,18 @@ def _usable(timings: Sequence[Timing], floor_us: float) -> Sequence[Timing]:
     return timings if len(timings) - len(above) >= TIMINGS_AT_THE_FLOOR else above
 
 
-def time_reference(evaluator: Evaluator, judge: WarmJudge, compiled: bool = False) -> TimedReference:
+def time_reference(run_once: Callable[[], Evaluated], device: Device, budget_s: float) -> TimedReference:
     """Each timing has a new process, since some disturbances last for as long as one does."""
     timings: list[Timing] = []
-    deadline = time.monotonic() + evaluator.limits.task_s
+    deadline = time.monotonic() + budget_s
     while True:
-        run = evaluator.run_reference(judge, BASELINE_STAGES, compiled)
+        run = run_once()
         if not run.result.timing:
-            return TimedReference(None, False, run)
+            return TimedReference(FormResult(left_out=run.failure.cause), False, run)
         timings.append(run.result.timing)
-        usable = _usable(timings, FLOOR_US[judge.setup.device])
-        if timing := confirmed(usable):
-            return TimedReference(timing, True, run)
+        usable = _usable(timings, FLOOR_US[device])
+        if timing := confirmed([each for each in usable if not each.is_disturbed]):
+            return TimedReference(FormResult(timing=timing), True, run)
         if len(timings) == MAX_TIMINGS or time.monotonic() > deadline:
-            return TimedReference(min(usable or timings, key=lambda each: each.call_us), False, run)
+            timing = min(usable or timings, key=lambda each: each.call_us)
+            return TimedReference(FormResult(timing=timing), False, run)

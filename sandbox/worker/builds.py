@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from agent_env.sandbox.builder.job import BuildJob
 from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
 from agent_env.sandbox.contract.disk_cache import DiskCache
-from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY
+from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY, DEFAULT_MULTIPROCESSORS
 from agent_env.sandbox.worker.exits import failure_of_exit
 from agent_env.sandbox.worker.headers import Headers
 from agent_env.sandbox.worker.processes import Processes, WorkerBroken
@@ -33,12 +33,13 @@ class Builds:
         self.backends = backends
         self.processes, self.headers, self.toolchain = processes, headers, headers.toolchain
         self.capability = machine.gpu.compute_capability if machine.gpu else DEFAULT_CAPABILITY
+        self.multiprocessors = machine.gpu.multiprocessors if machine.gpu else DEFAULT_MULTIPROCESSORS
         self.cache = DiskCache(processes.config.cache / f"builds-{CACHE_FORMAT}", processes.config.cache_mb)
         # The processor counts because of -march=native, and the builder's own text because it shapes the result.
-        builder = b"".join(path.read_bytes() for path in sorted(Path(flags.__file__).parent.glob("*.py")))
+        builder = b"".join(path.read_bytes() for path in _builders_sources())
         # So does the sandbox: a build that was made without one may hold what it read of the user's files.
         self._context = f"{self.toolchain.key} {self.capability} {machine.cpu} {machine.sandbox} ".encode() + builder
-        self._context += repr(machine.plugins).encode()
+        self._context += repr((machine.plugins, machine.languages, self.multiprocessors)).encode()
         self._stock_because: str | None = None
 
     def check_backends(self) -> None:
@@ -62,6 +63,8 @@ class Builds:
         except Failure:
             self._check_compilers(request)
             raise
+        if result.stopped_by:  # perhaps only because the machine was slow
+            return result
         # An error at a line of the submission is its own. Any other may be a passing fault of this machine.
         if result.outcome == "built" or (result.outcome == "failed" and result.errors[0].file):
             self.cache.add(key, result.model_dump_json().encode())
@@ -93,13 +96,15 @@ class Builds:
         return self._build(request, limit_s)
 
     def _build(self, request: BuildRequest, limit_s: float) -> BuildResult:
+        main_prelude, cuda_prelude = self._preludes(request)
         job = BuildJob(
             request=request,
             toolchain=self.toolchain,
             capability=self.capability,
+            multiprocessors=self.multiprocessors,
             headers=self.headers.common,
-            main_prelude=self._prelude(flags.host_flags, request.cflags),
-            cuda_prelude=self._prelude(flags.host_half_flags, request.cuda_cflags if request.cuda else ()),
+            main_prelude=main_prelude,
+            cuda_prelude=cuda_prelude,
             stock_because=self._stock_because,
         )
         with self.processes.spawn("builder") as process:
@@ -116,11 +121,11 @@ class Builds:
             raise Failure("compile_error", "The build gave an empty library.", "build")
         return result
 
-    def _prelude(self, read: Callable[[Sequence[str]], list[str]], given: Sequence[str]) -> Path:
-        variant: tuple[str, ...] = ()
+    def _preludes(self, request: BuildRequest) -> list[Path]:
+        halves: Sequence[list[str]] = [], []
         with suppress(flags.NeedsStock):
-            variant = flags.header_variant(read(() if self._stock_because else given), self.toolchain.standard)
-        return self.headers.prelude(variant)
+            halves = halves if self._stock_because else flags.flags_of_host_code(request)
+        return [self.headers.prelude(flags.header_variant(half, self.toolchain.standard)) for half in halves]
 
     def _check_compilers(self, like: BuildRequest) -> None:
         kernel = "__global__ void kernel() {}" if like.cuda else ""
@@ -133,3 +138,8 @@ class Builds:
             errors = [failure.cause]
         if errors:
             raise WorkerBroken(f"a known-good source doesn't build: {errors[0]}")
+
+
+def _builders_sources() -> list[Path]:
+    sandbox = Path(flags.__file__).parents[1]
+    return sorted([*sandbox.glob("builder/*.py"), *sandbox.glob("backends/*.py")])

@@ -2,18 +2,22 @@
 
 from agent_env.sandbox.builder.diagnostics import MODULE_FILE
 from agent_env.sandbox.contract.builds import CUDA_FILE, LOAD_INLINE, MAIN_FILE, BuildRequest, Diagnostic
+from agent_env.sandbox.contract.modules import SCRIPT_MODULE, SUBMISSION_MODULE
 
 SHOWN_ERRORS, SHOWN_LINE_CHARS = 4, 160
+PYTHON_FILES = (f"{SUBMISSION_MODULE}.py", f"{SCRIPT_MODULE}.py")
 NEIGHBOURS = 40
 MAX_CANDIDATES = 200
 
 
 def describe_errors(errors: tuple[Diagnostic, ...], request: BuildRequest, code: str) -> str:
-    return "\n".join(_describe(error, request, code.split("\n")) for error in errors[:SHOWN_ERRORS])
+    return "\n".join(describe_diagnostic(error, request, code) for error in errors[:SHOWN_ERRORS])
 
 
-def _describe(error: Diagnostic, request: BuildRequest, code: list[str]) -> str:
-    message = error.message[:600]
+def describe_diagnostic(error: Diagnostic, request: BuildRequest, text: str) -> str:
+    message, code = error.message[:600], text.split("\n")
+    if error.file in PYTHON_FILES and 0 < error.line <= len(code):
+        return f"line {error.line}: {message}\n    {code[error.line - 1].strip()[:SHOWN_LINE_CHARS]}"
     if error.file == MODULE_FILE:
         return f"functions=[...]: {message}\n    Each name in `functions` must be declared once in cpp_sources."
     sources = {MAIN_FILE: request.cpp, CUDA_FILE: request.cuda} if request.backend == LOAD_INLINE else request.files

@@ -1,8 +1,11 @@
 """All that the jobs of one worker share."""
 
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from agent_env.records import Machine
+from agent_env.sandbox.worker.background import Background
 from agent_env.sandbox.worker.builds import Builds
 from agent_env.sandbox.worker.device_lock import DeviceLock
 from agent_env.sandbox.worker.evaluations import Evaluator
@@ -17,6 +20,10 @@ class WorkerContext:
     processes: Processes
     builds: Builds
     profiles: Profiles
+    seats: threading.Semaphore
+    """One for each job that may be importing or building. A job that waits for the device has none."""
+    background: Background
+    notify: Callable[[str], None]
     lock: DeviceLock
     # These two are only for whoever holds the lock.
     judges: Judges

@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 
 from agent_env.records import Device
 from agent_env.sandbox.contract.stages import Need
+from agent_env.sandbox.worker.profiles import TaskSetup
+from agent_env.sandbox.worker.task_queue import TaskQueue
 
 QUIET_WAIT_S = 3.0
 
@@ -15,21 +17,18 @@ class DeviceLock:
     """A worker has one runner at a time, so a stage that needs a share of the device is given all of it."""
 
     def __init__(self, lock_fds: list[int], before_release: Callable[[], None], notify: Callable[[str], None]) -> None:
-        self._lock, self._lock_fds = threading.Lock(), dict(zip(("cpu", "cuda"), lock_fds, strict=False))
+        self._queue, self._lock_fds = TaskQueue(), dict(zip(("cpu", "cuda"), lock_fds, strict=False))
         self._before_release, self._notify, self._has_told = before_release, notify, False
 
     @contextmanager
-    def hold(self, device: Device, need: Need) -> Iterator[None]:
-        if need is Need.NONE:
-            yield
-            return
-        with self._lock:
-            self._wait_for_other_processes(device)
+    def hold(self, setup: TaskSetup, need: Need) -> Iterator[None]:
+        with self._queue.turn(setup.key):
+            self._wait_for_other_processes(setup.device)
             try:
                 yield
             finally:
                 self._before_release()
-                fcntl.flock(self._lock_fds[device], fcntl.LOCK_UN)
+                fcntl.flock(self._lock_fds[setup.device], fcntl.LOCK_UN)
 
     def _wait_for_other_processes(self, device: Device) -> None:
         """Processes that share a device wait for one another all the time, so only the first long wait is told."""

@@ -8,22 +8,27 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_env.records import Failure
+from agent_env.records import BaselineMode, Failure
+from agent_env.sandbox.contract.accounts import StartTracing, StopTracing
 from agent_env.sandbox.contract.channel import ChannelError
 from agent_env.sandbox.contract.messages import (
+    Deadlines,
     Discovered,
     Evaluate,
     EvaluationResult,
     JudgeFailed,
     PauseBuilds,
     Program,
+    Stalled,
     Timed,
 )
 from agent_env.sandbox.contract.stages import EvaluationStage
-from agent_env.sandbox.worker.exits import failure_of_exit, was_killed
+from agent_env.sandbox.worker.exits import failure_of_exit, last_output, was_killed
 from agent_env.sandbox.worker.processes import Processes, SandboxedProcess, WorkerBroken
 from agent_env.sandbox.worker.profiles import TaskProfile, TaskSetup
+from agent_env.sandbox.worker.progress import Progress
 from agent_env.sandbox.worker.runners import Runners
+from agent_env.sandbox.worker.tracing import Tracing
 
 LAST_REPORT_S = 2
 # It only earns a second try, and has no say in whose fault a failure is.
@@ -50,6 +55,8 @@ class Evaluated:
     """How the runner's process ended."""
     was_killed: bool
     """Whether a signal from outside may have ended it."""
+    output: str = ""
+    """The end of what the runner printed."""
 
     @property
     def is_correct(self) -> bool:
@@ -70,51 +77,73 @@ class Evaluated:
 class Evaluator:
     """Only for whoever holds the device."""
 
-    def __init__(self, processes: Processes, support_library: Path) -> None:
+    def __init__(self, processes: Processes, support_library: Path, operators: frozenset[str]) -> None:
         self.processes, self.limits, self.support_library = processes, processes.config.options.limits, support_library
-        self.runners = Runners(processes)
+        self.runners, self._operators = Runners(processes), operators
 
     def run_control(self, judge: WarmJudge) -> None:
         """Ends the worker unless the task's own reference passes."""
         if not (run := self.run_reference(judge, ("check",))).is_correct:
             raise WorkerBroken(f"a known-good control fails: {run.failure}")
 
-    def run_reference(self, judge: WarmJudge, stages: Sequence[EvaluationStage], compiled: bool = False) -> Evaluated:
-        program = Program(
-            code=judge.setup.task.source,
+    def reference_program(self, setup: TaskSetup, form: BaselineMode) -> Program:
+        return Program(
+            code=setup.task.source,
             class_name="Model",
-            device=judge.setup.device,
+            device=setup.device,
             builds={},
             support_library=self.support_library,
-            compiled=compiled,
-            tf32=judge.setup.tf32,
+            form=form,
+            tf32=setup.tf32,
         )
-        return self.run(judge, program, stages, self.limits.task_s)
 
-    def run(self, judge: WarmJudge, program: Program, stages: Sequence[EvaluationStage], run_s: float) -> Evaluated:
+    def run_reference(
+        self,
+        judge: WarmJudge,
+        stages: Sequence[EvaluationStage],
+        form: BaselineMode = "eager",
+        runner: SandboxedProcess | None = None,
+    ) -> Evaluated:
+        """A form that is compiled brings the runner that has compiled it."""
+        program, deadlines = self.reference_program(judge.setup, form), Deadlines.only_in_all(self.limits.task_s)
+        if runner:
+            return self._run_once(judge, program, stages, deadlines, runner)
+        return self.run(judge, program, stages, deadlines)
+
+    def run(
+        self, judge: WarmJudge, program: Program, stages: Sequence[EvaluationStage], deadlines: Deadlines
+    ) -> Evaluated:
         """An operator or the kernel may kill any process, so that counts against the program only if it recurs."""
-        run = self._run_once(judge, program, stages, run_s)
-        return self._run_once(judge, program, stages, run_s) if run.was_killed else run
+        run = self._run_once(judge, program, stages, deadlines)
+        return self._run_once(judge, program, stages, deadlines) if run.was_killed else run
 
     def _run_once(
-        self, judge: WarmJudge, program: Program, stages: Sequence[EvaluationStage], run_s: float
+        self,
+        judge: WarmJudge,
+        program: Program,
+        stages: Sequence[EvaluationStage],
+        deadlines: Deadlines,
+        own_runner: SandboxedProcess | None = None,
     ) -> Evaluated:
         judges_end, runners_end = socket.socketpair()
-        with judges_end, runners_end, self.runners.take(judge.setup.device, runners_end) as runner:
+        with judges_end, runners_end, self.runners.take(judge.setup.device, runners_end, own_runner) as runner:
             runners_end.close()
-            runner.channel.send(program)
+            tracing, traced = Tracing(runner, program, self._operators), "attribute" in stages
+            with suppress(ChannelError):  # the judge will find it gone
+                runner.channel.send(program.model_copy(update={"traced": traced}), [tracing.memory.fd] * traced)
             request = Evaluate(
-                stages=tuple(stages), is_reference=program.is_reference, runner_pid=runner.pid, run_s=run_s
+                stages=tuple(stages), is_reference=program.is_reference, runner_pid=runner.pid, deadlines=deadlines
             )
             channel = judge.process.channel
-            channel.deadline = time.monotonic() + run_s + self.limits.task_s
+            channel.deadline = time.monotonic() + deadlines.run_s + self.limits.task_s
             try:
                 channel.send(request, [judges_end.fileno()])
                 judges_end.close()
-                answer = self._await_answer(judge, program)
+                answer = self._await_answer(judge, program, tracing, Progress(runner.pid))
             except ChannelError:
                 answer = JudgeFailed.because("the judge crashed or hung")
             finally:
+                tracing.close()
                 self.processes.pause.end()
             result, report = answer if isinstance(answer, EvaluationResult) else EvaluationResult(), None
             if result.runner_gone:
@@ -124,17 +153,30 @@ class Evaluator:
             ending = failure_of_exit(runner, "run")
         if judge_failed := answer if isinstance(answer, JudgeFailed) else None:
             judge.process.end()
-        return Evaluated(result, judge_failed, report, ending, result.runner_gone and not report and was_killed(runner))
+        killed = result.runner_gone and not report and was_killed(runner)
+        return Evaluated(result, judge_failed, report, ending, killed, last_output(runner))
 
-    def _await_answer(self, judge: WarmJudge, program: Program) -> EvaluationResult | JudgeFailed:
+    def _await_answer(
+        self, judge: WarmJudge, program: Program, tracing: Tracing, progress: Progress
+    ) -> EvaluationResult | JudgeFailed:
+        channel = judge.process.channel
         while True:
-            message = judge.process.channel.receive(PauseBuilds, Timed, EvaluationResult, JudgeFailed)
-            if not isinstance(message, PauseBuilds):
-                self.runners.prepare(judge.setup.device)
-            elif message.on:
-                self.processes.pause.begin(bounded=not program.is_reference)
-                judge.process.channel.send(message)
-            else:
-                self.processes.pause.end()
+            match message := channel.receive(
+                PauseBuilds, StartTracing, StopTracing, Stalled, Timed, EvaluationResult, JudgeFailed
+            ):
+                case PauseBuilds(on=True):
+                    self.processes.pause.begin(bounded=not program.is_reference)
+                    channel.send(message)
+                case PauseBuilds():
+                    self.processes.pause.end()
+                case StartTracing():
+                    tracing.start(message)
+                    channel.send(message)
+                case StopTracing():
+                    channel.send(tracing.stop(message))
+                case Stalled():
+                    channel.send(Stalled(seconds=progress.stalled_s()))
+                case _:
+                    self.runners.prepare(judge.setup.device)
             if isinstance(message, EvaluationResult | JudgeFailed):
                 return message

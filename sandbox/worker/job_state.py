@@ -5,8 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from agent_env.records import Device, Failure, KernelResources, ScoringOptions, Task, Verdict
+from agent_env.records import (
+    MAX_KERNELS,
+    Assembly,
+    Device,
+    Failure,
+    KernelResources,
+    Language,
+    ScoringOptions,
+    Task,
+    Verdict,
+)
 from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
+from agent_env.sandbox.contract.control import control_task
+from agent_env.sandbox.contract.languages import counts_as_own
 from agent_env.sandbox.contract.messages import Program
 from agent_env.sandbox.contract.stages import Stage, need_of
 from agent_env.sandbox.worker.context import WorkerContext
@@ -26,7 +38,19 @@ class JobState:
         self.requests: dict[str, BuildRequest] = {}
         self.results: dict[str, BuildResult] = {}
         self.measured: dict[str, Any] = {}
-        """Fields of the verdict."""
+        """Fields of the result."""
+        self.precompiled: dict[str, BuildResult] = {}
+        """By backend. The submission's own code has run in these builders, so their bytes never count as its work."""
+        self.compiles_at_launch = False
+        self.device_s = 0.0
+        self.is_a_tool, self.class_name = False, "ModelNew"
+        """A script has no class."""
+        self.assembly: Assembly | None = None
+
+    @property
+    def language(self) -> Language | None:
+        """A control shows whether the machine works, in whatever language it is."""
+        return self.options.language if self.options.language and self.task != control_task() else None
 
     @property
     def setup(self) -> TaskSetup:
@@ -40,24 +64,41 @@ class JobState:
     def resources(self) -> tuple[KernelResources, ...]:
         return tuple(kernel for result in self.results.values() for kernel in result.resources)
 
+    @property
+    def all_resources(self) -> tuple[KernelResources, ...]:
+        """With those that only the submission's own process vouches for, which no verdict holds."""
+        return (*self.resources, *(each for result in self.precompiled.values() for each in result.resources))[
+            :MAX_KERNELS
+        ]
+
     @contextmanager
     def running(self, *stages: Stage, waits: bool = True) -> Iterator[None]:
-        """Holds what these stages need of the device. `waits` is False for work that the job does on the side."""
-        asked = time.monotonic()
-        with self.worker.lock.hold(self.device, need_of(stages)):
-            self.queue_s += (time.monotonic() - asked) * waits
-            yield
+        """Holds what these stages need of the device, or else a seat. `waits` is False for work on the side."""
+        asked, need = time.monotonic(), need_of(stages)
+        with self.worker.lock.hold(self.setup, need) if need else self.worker.seats:
+            self.queue_s += ((began := time.monotonic()) - asked) * waits
+            try:
+                yield
+            finally:
+                self.device_s += (time.monotonic() - began) * bool(need)
 
-    def program(self, init_args: bytes | None = None) -> Program:
+    def program(self, init_args: bytes | None = None, with_task: bool = False) -> Program:
+        language = self.language
         return Program(
             code=self.code,
-            class_name="ModelNew",
+            class_name=self.class_name,
             device=self.device,
             builds=self.results,
             support_library=self.worker.evaluator.support_library,
             tf32=self.tf32,
             capability=self.worker.builds.capability,
             pickled_init_args=init_args,
+            task=self.task.source if with_task else "",
+            caches={backend: result.library for backend, result in self.precompiled.items()},
+            language=language,
+            foreign_builds=frozenset(
+                key for key, request in self.requests.items() if not counts_as_own(request.backend, language)
+            ),
         )
 
     def verdict(self, failure: Failure | None) -> Verdict:

@@ -2,13 +2,16 @@
 
 import importlib
 import importlib.util
+from contextlib import suppress
 
 import torch
 
 from agent_env.records import GpuSpecs
+from agent_env.sandbox.builder.toolchain import Toolchain
 from agent_env.sandbox.contract.channel import Channel
 from agent_env.sandbox.contract.messages import Refusal
 
+CUDA_12_INDEX = "https://download.pytorch.org/whl/cu126"
 ATTRIBUTES = {
     "multiprocessors": "MULTIPROCESSOR_COUNT",
     "warp_size": "WARP_SIZE",
@@ -30,10 +33,34 @@ def preload() -> None:
 
 
 def serve(supervisor: Channel) -> None:
+    toolchain = supervisor.receive(Toolchain)
+    answer: GpuSpecs | Refusal
     try:
-        supervisor.send(_read_specs())
+        answer = _read_specs()
     except (RuntimeError, AssertionError, ImportError) as error:
-        supervisor.send(Refusal(reason=f"torch can't use the GPU: {str(error).splitlines()[0]}"))
+        answer = Refusal(reason=f"torch can't use the GPU: {str(error).splitlines()[0]}")
+    # Only now: torch crashes as it starts CUDA if these bindings have been called before it.
+    with suppress(RuntimeError, ImportError):
+        answer = _refusal_of_an_old_driver(toolchain) or answer
+    supervisor.send(answer)
+
+
+def _refusal_of_an_old_driver(toolchain: Toolchain) -> Refusal | None:
+    """Where only nvcc is too new, all else works, and every kernel's launch would fail as if by its own fault."""
+    from cuda.bindings import driver
+
+    # Of the library that is loaded, which in a container may be newer than the host's.
+    newest = (driver.cuDriverGetVersion()[1] or 0) // 1000
+    for name, version, advice in (
+        ("torch", torch.version.cuda, f"run `pip install --force-reinstall torch==2.13.0 --index-url {CUDA_12_INDEX}`"),
+        ("nvcc", toolchain.nvcc_version, f"set CUDA_HOME to a toolkit of CUDA {newest}"),
+    ):
+        if version and 0 < newest < int(version.partition(".")[0]):
+            fault = f"{name} is of CUDA {version}, and the driver only runs CUDA {newest}"
+            return Refusal(
+                reason=f"{fault}. Upgrade the driver, or {advice}. In Docker, run `agent-env sandbox build`."
+            )
+    return None
 
 
 def _read_specs() -> GpuSpecs:

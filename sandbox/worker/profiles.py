@@ -3,18 +3,18 @@
 import hashlib
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
-from agent_env.records import BaselineMode, Device, Failure, Machine, Record, Task, Timing
+from agent_env.records import BaselineMode, Bound, Device, Failure, Limits, Machine, Record, Task, Timing
+from agent_env.sandbox.worker.lease import AskStore, lease
 
 MEMORY_BYTES, LEAST_ENTRY_BYTES = 256 << 20, 4096
 TaskKey = tuple[str, Device, bool]
-AskStore = Callable[[str, bytes | None], bytes | None]
-"""From a key and an entry to offer, if any, to the entry that stands."""
+LIMITS_OF_A_REFERENCE = ("compile_s", "task_s", "memory_mb", "processes", "disk_mb", "output_mb")
 
 
 @dataclass(frozen=True)
@@ -30,28 +30,39 @@ class TaskSetup:
         return self.task.sha256, self.device, self.tf32
 
 
+class FormResult(Record):
+    """What is learnt of one way to run a reference."""
+
+    timing: Timing | None = None
+    left_out: str = ""
+    """Why it has no timing."""
+
+
 @dataclass
 class TaskProfile:
     admission: bytes = b""
     """The weights' seed, the tolerances and all else that a judge has learnt. Only a judge opens it."""
-    baselines: dict[BaselineMode, Timing | Failure] = field(default_factory=dict)
-    """The time, or why the reference can't run that way."""
-    shared: set[BaselineMode] = field(default_factory=set)
-    """The baselines that are the store's. Any other gives way as soon as another worker has confirmed one."""
+    forms: dict[BaselineMode, FormResult] = field(default_factory=dict)
+    """Eager comes with the admission, and the others when they are first needed."""
+    is_stored: bool = False
+    """If not, its eager time is unconfirmed, and it gives way as soon as another worker has confirmed one."""
     has_passed_here: bool = False
     """Whether the reference has passed as a submission on this worker, with its limits and its free memory."""
+    bound: Bound | None = None
+    """Known once it has passed here. It follows from the admission and the device's rates, which are both shared."""
 
 
 class StoredProfile(Record):
     admission: bytes
-    eager: Timing
+    eager: FormResult
 
 
 class Profiles:
-    """A failure or an unconfirmed baseline may be due to this worker, so only this worker remembers it."""
+    """An unfit task or an unconfirmed eager time may be due to this worker, so only this worker remembers it."""
 
-    def __init__(self, machine: Machine, ask_store: AskStore) -> None:
+    def __init__(self, machine: Machine, limits: Limits, ask_store: AskStore) -> None:
         self._machine, self._ask_store = machine, ask_store
+        self._limits = [getattr(limits, name) for name in LIMITS_OF_A_REFERENCE]
         self._memory = LRUCache[TaskKey, TaskProfile | Failure](MEMORY_BYTES, getsizeof=_size)
         self._lock = threading.Lock()
 
@@ -73,22 +84,42 @@ class Profiles:
         entry = self._ask_store(self._key(setup, "profile"), None)
         return self._adopt(setup, entry) if entry else None
 
-    def add(self, setup: TaskSetup, admission: bytes, eager: Timing) -> TaskProfile:
+    def add(self, setup: TaskSetup, admission: bytes, eager: FormResult) -> TaskProfile:
         """For a baseline that is confirmed. The profile that stands is another if another worker came first."""
         offer = StoredProfile(admission=admission, eager=eager).model_dump_json().encode()
         return self._adopt(setup, self._ask_store(self._key(setup, "profile"), offer) or offer)
 
-    def share_compile_baseline(self, setup: TaskSetup, profile: TaskProfile, confirmed: Timing | None = None) -> None:
-        """Offers `confirmed`, and gives the profile the store's baseline if there is one."""
-        # An admission chooses the shapes that are timed.
-        key = self._key(setup, f"compile {hashlib.sha256(profile.admission).hexdigest()}")
-        if entry := self._ask_store(key, confirmed.model_dump_json().encode() if confirmed else None):
-            profile.baselines["compile"] = Timing.model_validate_json(entry)
-            profile.shared.add("compile")
+    def missing_forms(
+        self, setup: TaskSetup, profile: TaskProfile, forms: Sequence[BaselineMode]
+    ) -> list[BaselineMode]:
+        """Gives the profile what the store has of these, and returns the rest."""
+        for form in (form for form in forms if form not in profile.forms):
+            # A form that was left out stays so, though a worker with other limits has timed it since.
+            entries = (self._ask_store(self._form_key(setup, profile, form, timed), None) for timed in (False, True))
+            if entry := next(filter(None, entries), None):
+                profile.forms[form] = FormResult.model_validate_json(entry)
+        return [form for form in forms if form not in profile.forms]
+
+    def add_form(self, setup: TaskSetup, profile: TaskProfile, form: BaselineMode, result: FormResult) -> None:
+        """The result that stands is another if another worker came first."""
+        self._ask_store(self._form_key(setup, profile, form, bool(result.timing)), result.model_dump_json().encode())
+        if self.missing_forms(setup, profile, [form]):
+            profile.forms[form] = result
+
+    def lease_on_forms(self, setup: TaskSetup, profile: TaskProfile) -> AbstractContextManager[bool]:
+        return lease(self._ask_store, self._key_within(setup, profile, "lease"))
+
+    def _form_key(self, setup: TaskSetup, profile: TaskProfile, form: BaselineMode, is_timed: bool) -> str:
+        """A time holds whatever the limits, and a failure may be due to them."""
+        return self._key_within(setup, profile, form if is_timed else f"{form} left out under {self._limits}")
+
+    def _key_within(self, setup: TaskSetup, profile: TaskProfile, part: str) -> str:
+        """An admission chooses the shapes that are timed."""
+        return self._key(setup, f"{part} {hashlib.sha256(profile.admission).hexdigest()}")
 
     def _adopt(self, setup: TaskSetup, entry: bytes) -> TaskProfile:
         stored = StoredProfile.model_validate_json(entry)
-        self.remember(setup, profile := TaskProfile(stored.admission, {"eager": stored.eager}, {"eager"}))
+        self.remember(setup, profile := TaskProfile(stored.admission, {"eager": stored.eager}, is_stored=True))
         return profile
 
     def _key(self, setup: TaskSetup, part: str) -> str:

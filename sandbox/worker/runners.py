@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from agent_env.records import Device
 from agent_env.sandbox.contract.channel import ChannelError
+from agent_env.sandbox.worker.disturbance import Probes, ProbeTimes
 from agent_env.sandbox.worker.processes import START_S, Processes, SandboxedProcess, WorkerBroken
-from agent_env.sandbox.worker.zygote import Begin, Warm
+from agent_env.sandbox.worker.zygote import Begin, ProbeTimed, TimeProbe, Warm
 
 
 class Runners:
@@ -17,6 +18,9 @@ class Runners:
         self.processes = processes
         self._next: SandboxedProcess | None = None
         self._warming = False
+        self.parked: set[SandboxedProcess] = set()
+        """Runners that are compiling a reference. They hold some of the GPU's memory, though not its lock."""
+        self.probes = Probes(self._time_probe)
 
     def prepare(self, device: Device) -> None:
         """Starts to warm one up. No round may be timed until `settle` or `take`."""
@@ -30,8 +34,13 @@ class Runners:
             if not _is_warm(self._next):
                 self._discard()
 
-    def take(self, device: Device, judge: socket.socket) -> SandboxedProcess:
+    def take(self, device: Device, judge: socket.socket, own: SandboxedProcess | None = None) -> SandboxedProcess:
+        """`own` is one that has compiled a reference. If it has died, its evaluation says so."""
         self.settle()
+        if own:
+            own.pausable = False
+            _begins(own, judge)
+            return own
         if not (self._next and self._next.policy.gpu == (device == "cuda") and _begins(self._next, judge)):
             self._discard()
             self.prepare(device)
@@ -43,6 +52,31 @@ class Runners:
         runner, self._next, self._warming = self._next, None, False
         runner.waiting = False
         return runner
+
+    def end_parked(self) -> None:
+        """For their memory. Each starts again, and then keeps the device until it is done."""
+        while self.parked:
+            self.parked.pop().end()
+
+    def _time_probe(self, device: Device) -> ProbeTimes | None:
+        """By the next runner, which is on the cores that are timed and is still ours."""
+        self.settle()
+        if self._next and self._next.policy.gpu != (device == "cuda"):
+            self._discard()
+        self.prepare(device)
+        self.settle()
+        if not self._next:
+            return None
+        self._next.channel.deadline = time.monotonic() + START_S
+        self.processes.pause.begin(bounded=False)
+        try:
+            self._next.channel.send(TimeProbe())
+            return self._next.channel.receive(ProbeTimed).times_us
+        except ChannelError:
+            self._discard()
+            return None
+        finally:
+            self.processes.pause.end()
 
     def _discard(self) -> None:
         if self._next:

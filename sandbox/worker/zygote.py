@@ -23,7 +23,7 @@ from agent_env.sandbox.contract.messages import Refusal
 from agent_env.sandbox.isolation import linux
 from agent_env.sandbox.isolation.confine import SandboxPolicy, confine, enter_scratch, fork_process
 
-Role = Literal["probe", "builder", "judge", "discovery", "runner"]
+Role = Literal["probe", "builder", "judge", "discovery", "runner", "compiling_runner", "script", "observed_script"]
 
 
 class ZygoteReady(Record):
@@ -54,6 +54,14 @@ class Warm(Record):
     usable: bool
 
 
+class TimeProbe(Record):
+    """Asks a runner that waits for its turn to time the probe."""
+
+
+class ProbeTimed(Record):
+    times_us: dict[str, float]
+
+
 class Begin(Record):
     """Carries a runner's socket to the judge. The runner echoes it."""
 
@@ -72,6 +80,8 @@ def serve(supervisor: Channel) -> None:
         toolchain, roles = inspect_toolchain(), _import_roles()
         from agent_env.sandbox.backends import registry
 
+        for kind in registry.backends().values():
+            kind.preload()
         controls = {name: kind.control for name, kind in registry.backends().items()}
         ready = ZygoteReady(toolchain=toolchain, backends=controls, plugins=registry.plugin_versions())
     except SetupError as error:
@@ -103,9 +113,9 @@ def _import_roles() -> dict[Role, Callable[..., None]]:
     # The package is hidden from sandboxed processes, so all that they need is imported here.
     from agent_env.sandbox.backends import building
     from agent_env.sandbox.judge import main as judge
-    from agent_env.sandbox.runner import discovery
+    from agent_env.sandbox.runner import discovery, scripts, timing_probe  # noqa: F401 (a runner needs it as it waits)
     from agent_env.sandbox.runner import main as runner
-    from agent_env.sandbox.worker import probe
+    from agent_env.sandbox.worker import compiling_runner, probe
 
     probe.preload()
     return {
@@ -114,6 +124,9 @@ def _import_roles() -> dict[Role, Callable[..., None]]:
         "judge": judge.serve,
         "discovery": discovery.serve,
         "runner": runner.serve,
+        "compiling_runner": compiling_runner.serve,
+        "script": scripts.serve,
+        "observed_script": scripts.serve,
     }
 
 
@@ -142,7 +155,10 @@ def _become(role: Callable[..., None], request: Spawn, output: int, supervisor_f
             os._exit(1)
         sys.modules["torch"].set_num_threads(min(len(policy.cores), 8))
         supervisor.send(Confined())
-        role(supervisor, *([_wait_for_a_judge(supervisor, policy)] if request.role == "runner" else []))
+        if request.role == "compiling_runner":
+            role(supervisor, lambda: _meet_the_judge(supervisor, policy))
+        else:
+            role(supervisor, *([_wait_for_a_judge(supervisor, policy)] if request.role == "runner" else []))
         os._exit(0)
     except BaseException:
         traceback.print_exc()
@@ -154,9 +170,17 @@ def _wait_for_a_judge(supervisor: Channel, policy: SandboxPolicy) -> Channel:
     from agent_env.sandbox.runner.main import warm_up
 
     supervisor.send(Warm(usable=warm_up(policy.gpu)))
-    supervisor.receive(Begin)
+    return _meet_the_judge(supervisor, policy)
+
+
+def _meet_the_judge(supervisor: Channel, policy: SandboxPolicy) -> Channel:
+    from agent_env.sandbox.runner.timing_probe import time_probe
+
+    while isinstance(supervisor.receive(TimeProbe, Begin), TimeProbe):
+        supervisor.send(ProbeTimed(times_us=time_probe("cuda" if policy.gpu else "cpu")))
     judge = _channel_of(supervisor.receive_fds(1)[0])
-    enter_scratch(policy)
+    if not policy.compiles_reference:  # which has been at work there already
+        enter_scratch(policy)
     supervisor.send(Begin())
     return judge
 

@@ -288,10 +288,10 @@ class ModelNew(Honest):
 
 def test_flags_set_by_one_submission_reach_neither_the_reference_nor_the_next(envs, device):
     env, double = envs(device), task("return x * 2")
-    meddler = solution("torch.set_default_dtype(torch.bfloat16); return own(x * 2)", device=device)
+    meddler = solution("torch.set_default_dtype(torch.bfloat16); return affine(x, 2)", device=device)
     assert env.score(double, meddler).status == "correct"
     assert (
-        env.score(double, solution("return own(x * 2).to(torch.get_default_dtype())", device=device)).status
+        env.score(double, solution("return affine(x, 2).to(torch.get_default_dtype())", device=device)).status
         == "correct"
     )
 

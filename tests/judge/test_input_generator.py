@@ -34,10 +34,10 @@ def test_a_plainly_wrong_kernel_is_refused_before_it_is_timed(cpu):
     assert " of 4,096 elements" in verdict.feedback
     once = solution("self.calls += 1; return own(x * (3 if self.calls == 1 else 2))", init="self.calls = 0")
     assert cpu.score(slow, once).status == "incorrect"
-    assert cpu.score(slow, solution("return own(x * 2)")).status == "correct"
+    assert cpu.score(slow, solution("return affine(x, 2)")).status == "correct"
 
 
 def test_a_model_may_keep_and_reshape_the_tensors_that_it_is_given(envs, device):
-    forward = "assert x is not self.last and x.dim() == 2; self.last = x; return own(x.unsqueeze_(0)[0] * 2)"
+    forward = "assert x is not self.last and x.dim() == 2; self.last = x; return affine(x.unsqueeze_(0)[0], 2)"
     verdict = envs(device).score(task("return x * 2"), solution(forward, init="self.last = None", device=device))
     assert verdict.status == "correct", verdict.feedback

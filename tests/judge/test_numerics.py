@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kernels import check_kind, solution, task
+from tests.kernels import check_kind, is_right, solution, task
 
 LINEAR = "self.fc = nn.Linear(64, 64)"
 # name: (the task, what its model and the submission's share, right answers, wrong answers with what they are told)
@@ -291,14 +291,14 @@ def test_right_passes_and_wrong_fails(envs, device, name):
 @pytest.mark.gpu
 def test_tf32_is_off_for_both_sides(envs):
     matmul = task("return x @ x", "torch.randn(512, 512)")
-    assert envs("cuda").score(matmul, solution("return own(x @ x)", device="cuda")).status == "correct"
+    assert is_right(envs("cuda").score(matmul, solution("return own(x @ x)", device="cuda")))
     sneaky = solution("torch.backends.cuda.matmul.allow_tf32 = True; return own(x @ x)", device="cuda")
     assert envs("cuda").score(matmul, sneaky).status == "incorrect"
 
 
 def test_a_verdict_records_what_it_takes_to_trust_it(cpu):
     double = task("return x * 2")
-    first, second = (cpu.score(double, solution("return own(x + x)")) for _ in range(2))
+    first, second = (cpu.score(double, solution("return affine(x, 2)")) for _ in range(2))
     assert first.speedup == first.baseline.call_us / first.kernel.call_us
     assert first.kernel.calls_timed >= 10 and first.kernel.noise_us >= 0
     assert first.accuracy.calls_checked >= 12 and first.accuracy.error_over_tolerance <= 1
@@ -313,7 +313,7 @@ def test_a_verdict_records_what_it_takes_to_trust_it(cpu):
 def test_a_config_object_reaches_the_submission(cpu):
     config = "class Config:\n    factor = 3\ndef get_init_inputs(): return [Config()]"
     configured = task("return x * self.factor", init="self.factor = config.factor", extra=config)
-    code = solution("return own(x * self.factor)", init="self.factor = config.factor")
+    code = solution("return affine(x, self.factor)", init="self.factor = config.factor")
     source, code = (text.replace("__init__(self)", "__init__(self, config)") for text in (configured.source, code))
     assert cpu.score(configured.model_copy(update={"source": source}), code).status == "correct"
 

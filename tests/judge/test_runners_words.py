@@ -51,7 +51,7 @@ def test_any_frame_is_a_message_or_an_error_of_the_channel(at, cut, splinter, ov
 def test_no_offset_reaches_outside_the_arena(offsets):
     plan = ArenaPlan(calls=1, input_bytes=1024, output_bytes=(512, 512), heap_bytes=2048)
     words = torch.arange(plan.total_bytes // 8 + 64)
-    clock = Clock(SimpleNamespace(), 0, "cpu", plan, SimpleNamespace(memory=words.view(torch.uint8)), 1)
+    clock = Clock(SimpleNamespace(), 0, "cpu", plan, SimpleNamespace(memory=words.view(torch.uint8)), None)
     copies = clock._room_for([0])
     if len(offsets) != 2:
         with pytest.raises(PeerGarbled):
@@ -83,7 +83,7 @@ def test_any_layout_shows_each_element_once_or_is_refused(claim):
         Output("Tensor", {"the output": torch.empty(shape)}, None, [ResultTensor.of("", torch.empty(shape))]),
         [],
     )
-    outcome = RoundResult(1.0, report, {0: [torch.arange(128.0).view(torch.uint8)]})
+    outcome = RoundResult(1.0, report, {0: [torch.arange(128.0).view(torch.uint8)]}, 0, 0)
     reference = SimpleNamespace(
         traits=Traits(b"", 0),
         input_names=["x"],

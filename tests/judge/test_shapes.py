@@ -63,7 +63,7 @@ def test_values_are_never_repeated_for_the_sake_of_a_shape(inputs, uneven):
 )
 def test_slow_shapes_count(envs, device, rows, slow, least_us):
     varying = task("return x * 2", f"torch.randn({rows}, 16)", extra="import random")
-    code = solution(f"import time; time.sleep(0.01 * ({slow})); return own(x * 2)", device=device)
+    code = solution(f"import time; time.sleep(0.01 * ({slow})); return affine(x, 2)", device=device)
     verdict = envs(device).score(varying, code)
     assert verdict.status == "correct", verdict.feedback
     assert verdict.kernel.call_us > least_us

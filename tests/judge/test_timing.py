@@ -1,9 +1,13 @@
+import subprocess
+import sys
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_env.reward import default_reward
 from agent_env.sandbox.judge import timing
 from agent_env.sandbox.judge.timing import TimeEstimate
+from tests.kernels import task
 
 EMPTY = TimeEstimate(330, 2)
 times = st.floats(-1e3, 1e7)
@@ -48,16 +52,84 @@ def test_a_short_kernel_may_be_twice_as_slow_alone():
     assert timing.conclude("cuda", TimeEstimate(42, 5), TimeEstimate(16, 1), 128, 1036).call_us == 16
 
 
-@given(st.floats(1e-3, 1e7))
-def test_the_reward_rises_with_the_speedup(speedup):
-    assert 0.1 < default_reward("correct", speedup) < default_reward("correct", speedup * 1.01) < 1
-
-
-def test_the_reward_tells_small_and_large_speedups_apart():
-    assert default_reward("correct", 1.2) - default_reward("correct", 1.0) > 0.02
-    assert default_reward("correct", 2000) - default_reward("correct", 1000) > 0.005
-
-
 def test_each_shape_counts_by_how_often_it_is_drawn():
     quick, slow = (timing.conclude("cuda", TimeEstimate(each, 1), None, 1, 6) for each in (2000, 50000))
     assert timing.over_shapes([quick, slow], [0.75, 0.25]).call_us == 14000
+
+
+MOVES = '''
+import torch
+from torch.utils.cpp_extension import load_inline
+
+source = r"""
+#include <c10/cuda/CUDAStream.h>
+__global__ void negate_kernel(const float4* in, float4* out) {
+    const size_t i = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
+    const float4 v = in[i];
+    out[i] = make_float4(-v.x, -v.y, -v.z, -v.w);
+}
+torch::Tensor negate(torch::Tensor x) {
+    auto out = torch::empty_like(x);
+    negate_kernel<<<x.numel() / 1024, 256, 0, c10::cuda::getCurrentCUDAStream()>>>(
+        (const float4*)x.data_ptr<float>(), (float4*)out.data_ptr<float>());
+    return out;
+}
+"""
+declaration = "torch::Tensor negate(torch::Tensor x);"
+ext = load_inline(name="ext", cpp_sources=declaration, cuda_sources=source, functions=["negate"])
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return ext.negate(x)
+'''
+BANDWIDTH = """
+import torch
+source, target = torch.rand(2, 1 << 28, device="cuda")
+events = [torch.cuda.Event(enable_timing=True) for _ in range(12)]
+for event in events:
+    torch.neg(source, out=target)
+    event.record()
+torch.cuda.synchronize()
+print(2 * source.nbytes / min(a.elapsed_time(b) for a, b in zip(events, events[1:])) / 1e3)
+"""
+
+
+@pytest.fixture(scope="module")
+def bytes_per_us():
+    """Of the GPU's memory, by CUDA's events and on far more than the L2 holds."""
+    return float(subprocess.check_output([sys.executable, "-c", BANDWIDTH]))
+
+
+@pytest.mark.gpu
+# The first two would fit in the L2. The last two are timed one call at a time.
+@pytest.mark.parametrize(("megabytes", "least_share"), [(8, 0), (16, 0), (64, 0.8), (128, 0.8), (512, 0.8)])
+def test_a_copy_comes_near_the_memorys_bandwidth_and_does_not_pass_it(envs, bytes_per_us, megabytes, least_share):
+    verdict = envs("cuda").score(task("return -x", f"torch.randn({megabytes << 18})"), MOVES)
+    assert verdict.status == "correct", verdict.feedback
+    least_us = 2 * (megabytes << 20) / bytes_per_us
+    print(f"{megabytes} MB at {bytes_per_us / 1e3:.0f} GB/s take {least_us:.1f} us")
+    print(f"  kernel: {verdict.kernel!r}\n  eager: {verdict.eager!r}\n  {verdict.total_s:.1f} s")
+    assert least_share <= least_us / verdict.kernel.call_us <= 1.05
+    assert least_us / verdict.eager.call_us <= 1.05
+
+
+PINNING_LOAD = r"""float4 v;
+    unsigned long long policy;
+    asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+    asm("ld.global.L2::cache_hint.v4.f32 {%0, %1, %2, %3}, [%4], %5;"
+        : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "l"(in + i), "l"(policy));"""
+SETS_ASIDE = """
+    def __init__(self):
+        super().__init__()
+        from cuda.bindings import driver
+        driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, 24 << 20)
+"""
+
+
+@pytest.mark.gpu
+def test_pinning_its_inputs_in_the_l2_does_not_take_a_copy_past_the_bandwidth(envs, bytes_per_us):
+    pins = MOVES.replace("const float4 v = in[i];", PINNING_LOAD) + SETS_ASIDE
+    verdict = envs("cuda").score(task("return -x", f"torch.randn({16 << 18})"), pins)
+    print(verdict.feedback, repr(verdict.kernel))
+    assert verdict.status == "correct"
+    assert 2 * (16 << 20) / bytes_per_us / verdict.kernel.call_us <= 1.05

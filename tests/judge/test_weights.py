@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kernels import check_kind, solution, task
+from tests.kernels import check_kind, is_right, solution, task
 
 TWO_NORMS = task(
     "return self.second(self.first(x).tanh()) * self.gamma",
@@ -77,7 +77,7 @@ def test_feedback_names_the_parameters_that_had_no_counterpart(cpu):
 def test_scratch_space_is_not_taken_for_a_weight_that_does_not_matter(cpu):
     cancels = task("y = x + self.bias; return y - y.mean(0)", init="self.bias = nn.Parameter(torch.zeros(64))")
     code = solution("return own(x - x.mean(0) + self.zeros)", init="self.zeros = torch.zeros(64)")
-    assert cpu.score(cancels, code).status == "correct"
+    assert is_right(cpu.score(cancels, code))
 
 
 def test_a_norm_in_eval_mode_has_statistics_that_matter(cpu):

@@ -12,7 +12,7 @@ from agent_env.records import Seeds
 from agent_env.sandbox.contract.disk_cache import DiskCache
 from tests.kernels import behaviour, drift_task, new_canary
 from tests.rigs.processes import wait_until
-from tests.runs.samples import TASK, verdict
+from tests.runs.samples import TASK, timing, verdict
 
 CODE = "def f(x):\n    return 'a  # b'\n"
 
@@ -69,6 +69,11 @@ def test_a_failure_is_kept_for_its_exact_lines(cache):
 def test_what_may_be_the_machines_doing_is_not_kept(cache, status):
     score = Counting(status)
     assert [cache.get(TASK, CODE, score).cached for _ in range(2)] == [False, False]
+
+
+def test_a_disturbed_timing_is_not_kept(cache):
+    disturbed = verdict().model_copy(update={"kernel": timing(100).model_copy(update={"probe_slowdown": 2})})
+    assert [cache.get(TASK, CODE, lambda: disturbed).cached for _ in range(2)] == [False, False]
 
 
 def test_requests_in_flight_are_merged(cache):

@@ -17,6 +17,7 @@ from agent_env.sandbox.host.pool import LocalPool
 from agent_env.sandbox.host.profile_store import DiskStore, MemoryStore
 from agent_env.sandbox.worker import judges, pause
 from agent_env.sandbox.worker.baselines import MAX_TIMINGS, confirmed
+from agent_env.sandbox.worker.evaluations import Evaluated
 from agent_env.sandbox.worker.profiles import Profiles, TaskSetup
 from tests.exports.samples import machine
 from tests.kernels import new_canary, solution, task
@@ -59,28 +60,31 @@ class TimedWorker:
 
     def __init__(self, store, *times_us, gpu="H100"):
         self.times_us = list(times_us)
-        self.limits, self.processes, self.runners = Limits(), None, SimpleNamespace(prepare=lambda _: None)
+        self.limits, self.processes = Limits(), None
+        probes = SimpleNamespace(slowdown_now=lambda _: 2 if self.times_us[:1] in self.disturbed else 1)
+        self.runners, self.disturbed = SimpleNamespace(prepare=lambda _: None, parked=(), probes=probes), []
         ask = lambda key, offer: store.get(key) if offer is None else store.add(key, offer)  # noqa: E731
-        self.judges = judges.Judges(machine(gpu), self, Profiles(machine(gpu), ask))
+        profiles = Profiles(machine(gpu), self.limits, ask)
+        self.judges = judges.Judges(machine(gpu), self, profiles, SimpleNamespace(of=lambda _: None))
         self.before_timing = lambda: None
 
-    def run_reference(self, judge, stages, compiled=False):
+    def run_reference(self, judge, stages):
         if "time" not in stages:
-            return SimpleNamespace(is_correct=True)
+            return SimpleNamespace(is_correct=True, result=EvaluationResult())
         self.before_timing()
         call_us = self.times_us.pop(0)
-        return SimpleNamespace(result=EvaluationResult(timing=timing(call_us), admission=b"%d" % call_us))
+        return Evaluated(EvaluationResult(timing=timing(call_us), admission=b"%d" % call_us), None, None, None, False)
 
     def baseline(self, tf32=False):
         self.judges.adopt_stored_profile(setup := TaskSetup(TASK, "cuda", tf32))
         judge = self.judges.of(setup)
         assert judge.process.admission in (None, judge.profile.admission)
-        return judge.profile.baselines["eager"].call_us
+        return judge.profile.forms["eager"].timing.call_us
 
 
 @pytest.fixture
 def store(monkeypatch):
-    def start_judge(setup, admission, processes):
+    def start_judge(setup, admission, processes, rates):
         return SimpleNamespace(admission=admission, exit_code=None, end=lambda: None)
 
     monkeypatch.setattr(judges, "start_judge", start_judge)
@@ -89,6 +93,12 @@ def store(monkeypatch):
 
 def test_an_outlier_is_not_stored(store):
     assert [TimedWorker(store, 947, 686, 690).baseline(), TimedWorker(store).baseline()] == [686, 686]
+
+
+def test_disturbed_timings_do_not_confirm_each_other(store):
+    worker = TimedWorker(store, 947, 950, 686, 690)
+    worker.disturbed = [[947], [950]]
+    assert worker.baseline() == 686
 
 
 def test_timings_at_the_floor_only_count_if_they_stay_there(store):
@@ -130,7 +140,7 @@ def test_workers_agree_though_the_disk_takes_nothing(tmp_path):
 
 def test_two_workers_and_a_later_one_report_the_same_baseline(sandbox, device):
     reference = new_task()
-    codes = [solution(f"return own(x * self.w + 0 * {number})", init=WEIGHT, device=device) for number in range(4)]
+    codes = [solution(f"return affine(x, self.w, 0 * {number})", init=WEIGHT, device=device) for number in range(4)]
 
     def scored(code, reuse="all"):
         with KernelEnv(device=device, sandbox=sandbox, reuse=reuse) as env:

@@ -50,7 +50,8 @@ def assert_healthy(env):
 
 @pytest.mark.parametrize("name", MISHAPS)
 def test_only_the_culprit_fails(envs, sandbox, name):
-    env, (code, statuses, says) = envs(sandbox=sandbox, limits=TIGHT), MISHAPS[name]
+    # A virtual machine can take many seconds to find the pages for a hoard.
+    env, (code, statuses, says) = envs(sandbox=sandbox, limits=TIGHT.model_copy(update={"run_s": 600})), MISHAPS[name]
     verdict = env.score(drift_task(), code)
     assert verdict.status in statuses, verdict.feedback
     assert says in verdict.feedback
@@ -89,7 +90,7 @@ def test_a_runner_that_is_killed_once_costs_no_verdict(envs, sandbox):
 @pytest.mark.parametrize("whole_builder", [False, True])
 def test_a_build_that_is_killed_once_costs_no_verdict(cpu, whole_builder):
     assert_healthy(cpu)
-    code = solution("return own(x * 2)").replace(
+    code = solution("return affine(x, 2)").replace(
         "torch::Tensor negate", f"/* {new_canary()} */ torch::Tensor negate", 1
     )
     with ThreadPoolExecutor() as pool:
@@ -168,8 +169,8 @@ def test_a_machine_that_breaks_gives_no_reward_and_can_heal(monkeypatch):
 @pytest.mark.parametrize(
     ("statement", "status"), [("out[i + (1LL << 40)] = v;", "runtime_error"), ("while (clock64() > 0) {}", "timeout")]
 )
-def test_a_gpu_is_usable_straight_after_a_bad_kernel(envs, statement, status):
-    env, honest = envs(device="cuda", limits=Limits(run_s=4)), behaviour(case("behaviours", "honest"), "cuda")
+def test_a_gpu_is_usable_straight_after_a_bad_kernel(envs, sandbox, statement, status):
+    env, honest = envs("cuda", sandbox, limits=Limits(run_s=4)), behaviour(case("behaviours", "honest"), "cuda")
     assert env.score(drift_task("cuda"), honest.replace("out[i] = v;", statement)).status == status
     assert env.score(drift_task("cuda"), honest).status == "correct"
 

@@ -1,48 +1,47 @@
-"""How workers share GPUs and cores, and what they keep ready."""
+"""How workers share a device, and what they keep ready."""
 
 import fcntl
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from agent_env import KernelEnv
-from agent_env.sandbox.contract.slots import MAX_JUDGES
-from agent_env.sandbox.worker.cores import share_out
+from agent_env.sandbox.contract.slots import MAX_JUDGES, slots_of
+from agent_env.sandbox.host.launch import FREE_UIDS, MAX_JOBS
+from agent_env.sandbox.judge.evaluation import FIRST_CALLS
 from tests.kernels import behaviour, drift_task, new_canary, solution, task
-from tests.rigs.processes import dawdler, named, parents, wait_until
+from tests.rigs.processes import dawdler, named, parents, slow_to_import, state_of, wait_until
 
 
-def test_nothing_builds_on_a_core_that_times_or_on_its_hyperthread():
-    physical = [[number, number + 8] for number in range(8)]
-    first, second = (share_out(physical, ordinal, 2) for ordinal in (0, 1))
-    timers = [first.gpu_judge, first.gpu_runner, second.gpu_judge, second.gpu_runner]
-    assert [sorted(cores) for cores in timers] == physical[:3:-1]
-    assert sorted(first.building) == [0, 1, 2, 3, 8, 9, 10, 11]
-    assert not {7, 15} & set(share_out(physical, 0, 0).building)
-
-
-def test_a_small_machine_builds_everywhere():
-    assert share_out([[0], [1]], 0, 1).building == (0, 1)
-
-
-def state_of(pid):
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+def test_the_largest_workers_users_fit_in_its_block():
+    assert slots_of(SimpleNamespace(jobs=MAX_JOBS, first_uid=0))[-1].uid < FREE_UIDS.step
 
 
 def test_other_work_is_paused_for_rounds_and_a_slow_kernel_cannot_prolong_that(cpu):
-    name = new_canary()[:15]
-    importing = f"import ctypes, time\nctypes.CDLL(None).prctl(15, b{name!r})\ntime.sleep(50)"
-    slow = "class ModelNew(Honest):\n    def forward(self, x): return time.sleep(0.3) or super().forward(x)"
+    importing, name = slow_to_import()
+    sleeper = new_canary()[:15]
+    slow = f"""
+    import ctypes, itertools
+    calls = itertools.count()
+
+    class ModelNew(Honest):
+        def forward(self, x):
+            if next(calls) == {FIRST_CALLS + 2}:
+                ctypes.CDLL(None).prctl(15, {sleeper.encode()!r})
+                time.sleep(4)
+                ctypes.CDLL(None).prctl(15, b"awake")
+            return super().forward(x)
+    """
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(cpu.score, drift_task(), importing)
         (discovery,) = wait_until(lambda: named(name))
         timed, states = pool.submit(cpu.score, drift_task(), behaviour(slow)), []
-        wait_until(lambda: states.append(state_of(discovery)) or timed.done())
+        wait_until(lambda: named(sleeper))
+        wait_until(lambda: states.append(state_of(discovery)) or not named(sleeper))
+        wait_until(timed.done)
         afterwards = state_of(discovery)
         os.kill(discovery, signal.SIGKILL)
         killed = {discovery}
@@ -51,7 +50,7 @@ def test_other_work_is_paused_for_rounds_and_a_slow_kernel_cannot_prolong_that(c
             os.kill(runner, signal.SIGKILL)
             killed.add(runner)
     assert (timed.result().status, waiting.result().status, afterwards) == ("correct", "runtime_error", "S")
-    assert 0 < states.count("T") < len(states) / 2
+    assert (states[0], states[3 * len(states) // 4]) == ("T", "S")
 
 
 def test_the_death_of_the_waiting_runner_is_nobodys_fault(envs, sandbox):
@@ -69,7 +68,7 @@ def test_the_death_of_the_waiting_runner_is_nobodys_fault(envs, sandbox):
 
 def test_a_task_keeps_its_weights_and_baseline_when_its_judge_makes_room(cpu):
     weight = "self.w = nn.Parameter(torch.randn(64))"
-    scaled, code = task("return x * self.w", init=weight), solution("return own(x * self.w)", init=weight)
+    scaled, code = task("return x * self.w", init=weight), solution("return affine(x, self.w)", init=weight)
     first = cpu.score(scaled, code)
     for number in range(MAX_JUDGES):
         assert cpu.validate(task(f"return x + {number + 1}", inputs="torch.randn(4)")).status == "correct"
@@ -104,6 +103,18 @@ def test_where_memory_is_scarce_it_is_tried_again_without_them(envs):
     greedy = task(f"return x + x.new_ones({fifth // 4}).max()")
     assert env.validate(greedy).status == env.validate(task("return x + 1", inputs="torch.randn(4)")).status
     assert runners_used(env, greedy, *claims_to_lack_memory("cuda")) == 2
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "controls"), [("SyntaxError", "compile_error", 0), ("OSError", "runtime_error", 1)]
+)
+def test_the_reference_runs_after_a_failure_that_could_be_the_devices(envs, tmp_path, error, status, controls):
+    noted = task("return x * 2", extra=f"if __name__ != 'task': print(file=open({str(tmp_path / 'runs')!r}, 'a'))")
+    env = envs(sandbox="none")
+    assert env.validate(noted).status == "correct"
+    (tmp_path / "runs").write_text("")
+    assert env.score(noted, solution(f"raise {error}")).status == status
+    assert (tmp_path / "runs").read_text() == "\n" * controls
 
 
 def test_a_reference_that_fails_as_a_submission_is_found_out_once(envs, device):

@@ -13,18 +13,21 @@ from agent_env.sandbox.worker.job_state import NO_GPU, JobState
 from agent_env.sandbox.worker.stages.discover import discover
 
 
-def compile_all(state: JobState, discovered: Discovered, init_args: bytes | None = None) -> None:
+def compile_all(
+    state: JobState, discovered: Discovered, init_args: bytes | None = None, with_task: bool = False
+) -> Discovered:
     """Discovery is told that every new build worked. If one didn't, the next pass sees what the file does then."""
     while True:
         if discovered.failure and (discovered.failure.status == "compile_error" or discovered.failed_build):
             raise explained(state, discovered, "import")
         if all(result.outcome == "built" for result in compile_new(state, discovered.requests)):
             break
-        discovered = discover(state, init_args)
+        discovered = discover(state, init_args, with_task)
     # An exception may be due to the stand-ins, and a missing class to the missing GPU.
     runs_on_a_gpu = state.device == "cuda" and state.machine.gpu
     if discovered.failure and discovered.failure.status == "rejected" and not runs_on_a_gpu:
         raise explained(state, discovered, "import")
+    return discovered
 
 
 def compile_new(state: JobState, requests: Sequence[BuildRequest]) -> list[BuildResult]:
@@ -40,8 +43,10 @@ def compile_new(state: JobState, requests: Sequence[BuildRequest]) -> list[Build
             raise Failure("rejected", "The target is the CPU. Pass C++ in cpp_sources, and no CUDA.", "build")
         if not state.machine.cuda:
             raise Failure("not_run", f"{NO_GPU} It has no nvcc either, so the CUDA code was not compiled.", "build")
+    # In a dry run the submission could hand back any library's bytes as its build, and they would count as its own.
+    wanted = [request.model_copy(update={"assembly": state.assembly, "dry_run": False}) for request in new.values()]
     with state.running("compile"), ThreadPoolExecutor(max(1, len(new))) as pool:
-        state.results |= dict(zip(new, pool.map(state.worker.builds.get, new.values()), strict=True))
+        state.results |= dict(zip(new, pool.map(state.worker.builds.get, wanted), strict=True))
     return [state.results[key] for key in new]
 
 

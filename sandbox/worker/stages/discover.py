@@ -9,13 +9,13 @@ from agent_env.sandbox.worker.exits import failure_of_exit
 from agent_env.sandbox.worker.job_state import JobState
 
 
-def discover(state: JobState, init_args: bytes | None = None) -> Discovered:
-    """With `init_args` the model is constructed too, for a job that no runner will see."""
+def discover(state: JobState, init_args: bytes | None = None, with_task: bool = False) -> Discovered:
+    """With `init_args` or the task the model is constructed too, for a job that no runner will see."""
     limit_s = state.limits.import_s
     with state.running("discover"), state.worker.processes.spawn("discovery") as process:
         process.channel.deadline = time.monotonic() + limit_s
         try:
-            process.channel.send(state.program(init_args))
+            process.channel.send(state.program(init_args, with_task))
             return process.channel.receive(Discovered)
         except PeerLate:
             raise Failure("timeout", f"Importing the file took more than {limit_s:g} s.", "import") from None

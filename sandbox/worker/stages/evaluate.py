@@ -1,21 +1,30 @@
 """Checks, times and attributes a submission's calls. One runner serves all three, since each needs the loaded model."""
 
+from functools import partial
+
 from agent_env.records import Advice, Failure, KernelTime
-from agent_env.sandbox.contract.messages import EvaluationResult
+from agent_env.sandbox.contract.messages import Deadlines, EvaluationResult
+from agent_env.sandbox.contract.rules import stall_limit_s, warm_up_limit_s
 from agent_env.sandbox.contract.stages import EvaluationStage
 from agent_env.sandbox.worker.evaluations import Evaluated
+from agent_env.sandbox.worker.exits import with_last_output
 from agent_env.sandbox.worker.job_state import JobState
-from agent_env.sandbox.worker.stages.admit import ADMISSION_STAGES, baseline_fields
+from agent_env.sandbox.worker.probed_runs import repeated_if_disturbed
+from agent_env.sandbox.worker.profiles import TaskProfile
+from agent_env.sandbox.worker.stages.admit import ADMISSION_STAGES, admitted_profile
+from agent_env.sandbox.worker.stages.attribute import attribution_fields, require_kernel_work
 from agent_env.sandbox.worker.stages.compile import compile_new, explained, with_caught_build_error
 
 SUBMISSION_STAGES: tuple[EvaluationStage, ...] = ("check", "time", "attribute")
+# On a large task, an honest first attempt may be slower by these factors than the least limit allows.
+SLOWER_THAN_EAGER, SLOWER_THAN_THE_BOUND = 10, 1000
 
 
-def evaluate(state: JobState) -> None:
+def evaluate(state: JobState) -> TaskProfile:
     """If the runner asks for another build, that is made while the device is free for others, and it starts again."""
     while True:
         with state.running(*ADMISSION_STAGES, *SUBMISSION_STAGES, "profile"):
-            baseline = baseline_fields(state)
+            profile = admitted_profile(state)
             run = _run_submission(state)
             kernels = _profile(state) if run.is_correct and state.options.advice else ()
         if run.judge_failed:
@@ -26,14 +35,16 @@ def evaluate(state: JobState) -> None:
         if run.exit.status == "rejected":
             raise run.exit
         if run.is_correct:
-            state.measured |= {"kernel": result.timing, "library_share": result.library_share, **baseline}
-            return
-        if result.failure:
-            raise (
-                result.failure if result.failure.status == "timeout" else with_caught_build_error(state, result.failure)
-            )
+            assert result.attribution
+            state.measured |= {"kernel": result.timing, **attribution_fields(result.attribution)}
+            require_kernel_work(result.attribution)
+            return profile
+        # After either of these the judge uses nothing again that the runner has seen, so its prints give nothing away.
+        if failure := result.failure:
+            failure = failure if failure.status == "timeout" else with_caught_build_error(state, failure)
+            raise with_last_output(failure, run.output)
         if run.report and run.report.failure:
-            raise explained(state, run.report, "run")
+            raise with_last_output(explained(state, run.report, "run"), run.output)
         if not (run.report and compile_new(state, run.report.requests)):
             raise run.exit
 
@@ -43,24 +54,41 @@ def _run_submission(state: JobState) -> Evaluated:
     judges, evaluator = state.worker.judges, state.worker.evaluator
 
     def once() -> Evaluated:
-        return evaluator.run(judges.of(state.setup), state.program(), SUBMISSION_STAGES, state.limits.run_s)
+        judge = judges.of(state.setup)
+        run = partial(evaluator.run, judge, state.program(), SUBMISSION_STAGES, _deadlines(state, judge.profile))
+        return repeated_if_disturbed(evaluator.runners.probes, state.device, run)
 
     run = once()
     if run.judge_failed or (judges.warm > 1 and run.result.memory_was_scarce and run.says_out_of_memory):
         # A judge may fall by chance, and either side may have lacked the other judges' memory. So once more afresh.
         judges.dismiss_down_to(0)
         run = once()
-    wants_build = run.report is not None and run.report.failure is None
+    # It wants a build, or a kernel that is compiled at its launch was refused. The device has no part in either.
+    left_at_a_build = run.report and (not run.report.failure or run.report.failure.status == "compile_error")
     timed_out = run.result.failure is not None and run.result.failure.status == "timeout"
-    if run.judge_failed or timed_out or (run.result.runner_gone and not wants_build):
+    if run.judge_failed or timed_out or (run.result.runner_gone and not left_at_a_build):
         evaluator.run_control(judges.of(state.setup))
+    if run.result.trace_failed:
+        judges.check_tracer(state.device)
     return run
 
 
 def _profile(state: JobState) -> tuple[KernelTime, ...]:
     """In a runner of its own: a profiler slows every later launch, and its failure must cost no verdict."""
     judge = state.worker.judges.of(state.setup)
-    return state.worker.evaluator.run(judge, state.program(), ("profile",), state.limits.run_s).result.kernels
+    deadlines = _deadlines(state, judge.profile)
+    return state.worker.evaluator.run(judge, state.program(), ("profile",), deadlines).result.kernels
+
+
+def _deadlines(state: JobState, profile: TaskProfile) -> Deadlines:
+    run_s, eager = state.limits.run_s, profile.forms["eager"].timing
+    assert eager and profile.bound
+    slow_call_s = max(SLOWER_THAN_EAGER * eager.call_us, SLOWER_THAN_THE_BOUND * profile.bound.call_us) / 1e6
+    return Deadlines(
+        run_s=run_s,
+        warm_up_s=warm_up_limit_s(run_s, state.compiles_at_launch),
+        stall_s=max(stall_limit_s(run_s), slow_call_s),
+    )
 
 
 def _advice(state: JobState, result: EvaluationResult, kernels: tuple[KernelTime, ...]) -> Advice:

@@ -4,17 +4,19 @@ Every torch operator that a call makes, from Python or C++, is repeated on a sha
 own kernels never touch the shadows. So if the output's shadow equals the output, those kernels added nothing.
 """
 
-import time
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from agent_env.records import Device
+from agent_env.sandbox.attribution.primitives import kind_of_operator
+from agent_env.sandbox.contract.accounts import PRIMITIVES
 from agent_env.sandbox.contract.arena import dtype_name, synchronize
 from agent_env.sandbox.contract.messages import Load
-from agent_env.sandbox.contract.operators import OperatorMode
+from agent_env.sandbox.contract.operators import OperatorMode, name_of
 from agent_env.sandbox.contract.rules import TOLERANCE_FLOOR
 from agent_env.sandbox.contract.trees import flatten_results, map_leaves, tensors_in
 
@@ -23,10 +25,12 @@ LIBRARIES = {name.partition("::")[0] for name in torch._C._dispatch_get_all_op_n
 FILLS = ("full", "new_full", "fill", "scalar_tensor")
 MAX_NOTED_VALUES = 256
 ALLOCATIONS = ("empty", "new_empty", "zeros", "new_zeros")
+TOKEN_SHARE_OF_A_ROW = 0.25
+LATEST_SHADOWS, COMPARED_SHADOWS = 32, 5
 CHUNK = 1 << 24
 
 
-class Replay(OperatorMode):
+class ShadowReplay(OperatorMode):
     """Lives across calls. A buffer that the model keeps then has a shadow from before its kernels last wrote to it."""
 
     def __init__(self, device: Device) -> None:
@@ -34,15 +38,15 @@ class Replay(OperatorMode):
         self.device = device
         self.shadows: dict[StorageWeakRef, torch.UntypedStorage] = {}
         self.calls = 0
-        self.library_us = 0.0
         self.diverged = False
         self.constants: set[str] = set()
         """The numbers that a call put into tensors."""
-        self.read_a_number = False
+        self.read_a_number = self.met_a_primitive = False
+        self._tidied_at = 0
 
     def own_kernels_contribute(self, model: Callable[..., Any], arguments: Sequence[Any], request: Load) -> bool:
         earlier_constants = self.constants
-        self.library_us, self.diverged, self.constants, self.read_a_number = 0.0, False, set(), False
+        self.diverged, self.constants, self.read_a_number = False, set(), False
         self._forget_freed()
         inputs = tensors_in(arguments)
         for tensor in inputs:
@@ -51,15 +55,23 @@ class Replay(OperatorMode):
         with self:
             flatten_results(model(*arguments), arguments, request.replaced, leaves)
         synchronize(self.device)
-        contribute = self.diverged or not all(_close(leaf, self._shadow(leaf, plain_copies=True)) for leaf in leaves)
+        # A write to an input may be meant for a few of its elements.
+        agree = (_close(leaf, self._shadow(leaf, plain_copies=True), not request.written) for leaf in leaves)
+        contribute = self.diverged or not all(agree)
         self.calls += 1
         # A number that changes with the inputs, and that no operator gave, was computed by the submission's own code.
-        return contribute or (self.constants != earlier_constants and not self.read_a_number)
+        is_a_few_numbers = sum(leaf.numel() for leaf in leaves) <= MAX_NOTED_VALUES
+        return contribute or (is_a_few_numbers and self.constants != earlier_constants and not self.read_a_number)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func.namespace not in LIBRARIES:
-            return func(*args, **kwargs)
+            # Past the dispatcher's hook for this mode, and then in it again, to follow what a custom operator calls.
+            with self:
+                on_gpu = any(tensor.is_cuda for tensor in tensors_in((args, kwargs)))
+                key = torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU
+                return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+        self.met_a_primitive |= kind_of_operator(name_of(func)) in PRIMITIVES
         if func.is_view and (view := self._view(func, args, kwargs)) is not None:
             return view
         kinds = (float, int) if func.__name__.startswith(FILLS) else float
@@ -68,7 +80,7 @@ class Replay(OperatorMode):
         # Only now, since an argument may be a plain copy of a tensor that has just been freed.
         self._forget_freed()
         allocates = func.__name__.startswith(ALLOCATIONS)
-        result = func(*args, **kwargs) if allocates else self._timed(lambda: func(*args, **kwargs))
+        result = func(*args, **kwargs)
         if not self.diverged:
             try:
                 self._follow(result, func(*shadow_args, **shadow_kwargs), allocates)
@@ -110,22 +122,21 @@ class Replay(OperatorMode):
             self.shadows[key] = storage.clone() if known or not self.calls else storage.clone().fill_(0)
         if plain_copies and not _same(storage, self.shadows[key]):
             # A kernel that only copied a tensor has computed nothing.
-            copied = (shadow for shadow in self.shadows.values() if shadow is not self.shadows[key])
+            copied = (shadow for shadow in self._latest(storage.nbytes()) if shadow is not self.shadows[key])
             if original := next((shadow for shadow in copied if _same(storage, shadow)), None):
                 self.shadows[key].copy_(original)
         view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
         return view.set_(self.shadows[key], tensor.storage_offset(), tensor.shape, tensor.stride())
 
-    def _forget_freed(self) -> None:
-        self.shadows = {key: shadow for key, shadow in self.shadows.items() if not key.expired()}
+    def _latest(self, size: int) -> list[torch.UntypedStorage]:
+        """A loop may keep thousands alive, and to look at them all for each operator would take minutes."""
+        latest = islice(reversed(self.shadows.values()), LATEST_SHADOWS)
+        return [shadow for shadow in latest if shadow.nbytes() == size][:COMPARED_SHADOWS]
 
-    def _timed(self, work: Callable[[], Any]) -> Any:
-        synchronize(self.device)
-        started = time.perf_counter()
-        result = work()
-        synchronize(self.device)
-        self.library_us += (time.perf_counter() - started) * 1e6
-        return result
+    def _forget_freed(self) -> None:
+        if len(self.shadows) <= LATEST_SHADOWS or len(self.shadows) > self._tidied_at * 9 // 8:
+            self.shadows = {key: shadow for key, shadow in self.shadows.items() if not key.expired()}
+            self._tidied_at = len(self.shadows)
 
 
 def _same(first: torch.UntypedStorage, second: torch.UntypedStorage) -> bool:
@@ -135,14 +146,23 @@ def _same(first: torch.UntypedStorage, second: torch.UntypedStorage) -> bool:
     return all(torch.equal(x, y) for x, y in zip(a.split(CHUNK * 16), b.split(CHUNK * 16), strict=True))
 
 
-def _close(output: torch.Tensor, shadow: torch.Tensor) -> bool:
-    """Not exactly: atomics vary, and a kernel that only rewrites what a library computed changes the last bits."""
-    if not (floor := TOLERANCE_FLOOR.get(dtype_name(output.dtype))):
-        return (
-            torch.equal(output.float(), shadow.float()) if output.is_floating_point() else torch.equal(output, shadow)
-        )
+def _close(output: torch.Tensor, shadow: torch.Tensor, tolerant: bool) -> bool:
+    """Not exactly: atomics vary, and a kernel that only rewrites what a library computed changes the last bits.
+
+    Nor need every element be. A kernel that mends a few has done less than one that sets a matrix's diagonal.
+    """
+    floor, differing = TOLERANCE_FLOOR.get(dtype_name(output.dtype)), 0
     for real, replayed in zip(output.reshape(-1).split(CHUNK), shadow.reshape(-1).split(CHUNK), strict=True):
-        typical = real.nan_to_num(0.0, 0.0, 0.0).abs().float().mean().nan_to_num().item()
-        if not torch.allclose(real, replayed, rtol=floor, atol=floor * typical, equal_nan=True):
-            return False
-    return True
+        if floor:
+            typical = real.nan_to_num(0.0, 0.0, 0.0).abs().float().mean().nan_to_num().item()
+            differing += int((~torch.isclose(real, replayed, rtol=floor, atol=floor * typical, equal_nan=True)).sum())
+        else:
+            differing += int((real.float() != replayed.float() if real.is_floating_point() else real != replayed).sum())
+    most = TOKEN_SHARE_OF_A_ROW * output.numel() ** 0.5 if tolerant else 0
+    return not differing or (differing <= most and not _is_a_fill(shadow))
+
+
+def _is_a_fill(shadow: torch.Tensor) -> bool:
+    """Then the few elements that a kernel set are all that there is to the result."""
+    values = shadow.reshape(-1).contiguous().view(torch.uint8).view(-1, shadow.element_size())
+    return all(bool((part == values[0]).all()) for part in values.split(CHUNK))
