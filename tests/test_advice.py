@@ -1,4 +1,4 @@
-"""The options that change what a verdict says: advice, and the baseline."""
+"""Advice says where a kernel's time goes, and changes no reward."""
 
 import pytest
 
@@ -43,12 +43,14 @@ def test_ptxas_is_heard_even_with_no_gpu(monkeypatch, flag, path):
 
 
 def test_advice_is_an_option_and_its_failure_costs_nothing(envs, device):
-    double, code = task("return x * 2"), solution("return own(x * 2)", device=device)
+    double, code = task("return x * 2"), solution("return affine(x, 2)", device=device)
     assert envs(device).score(double, code).advice is None
     advised = envs(device, advice=True).score(double, code)
     assert advised.advice.bytes_moved == 2 * 64 * 64 * 4
-    assert [kernel.launches for kernel in advised.advice.times if "mul" in kernel.name.lower()] == [1]
-    shy = solution("assert not torch.autograd.profiler._is_profiler_enabled; return own(x * 2)", device=device)
+    assert [
+        kernel.launches for kernel in advised.advice.times if "fill" in kernel.name.lower() or "full" in kernel.name
+    ] == [1]
+    shy = solution("assert not torch.autograd.profiler._is_profiler_enabled; return affine(x, 2)", device=device)
     unprofiled = envs(device, advice=True).score(double, shy)
     assert (unprofiled.status, unprofiled.advice.times) == ("correct", ())
 
@@ -75,31 +77,7 @@ def test_advice_stays_short_and_plain_and_leaves_the_reward_alone():
     assert advised.reward == verdict().reward
 
 
-def test_the_prompt_names_the_baseline(envs, cpu):
-    assert "torch.compile" not in cpu.reset("edge_dot").messages[0]["content"]
-    assert "torch.compile" in envs(baseline="best").reset("edge_dot").messages[0]["content"]
-
-
-def test_a_reference_that_fails_when_compiled_is_unfit_only_for_that_baseline(envs):
-    refuses = task("return x * 2", extra="torch.compile = lambda model: 1 / 0")
-    code = solution("return own(x * 2)")
-    best = envs(baseline="best").score(refuses, code)
-    assert (best.status, best.baseline_mode) == ("correct", "eager")
-    compiled = envs(baseline="compile").score(refuses, code)
-    assert (compiled.status, compiled.reward) == ("task_error", None)
-    assert envs(baseline="compile").score(refuses, "not Python").status == "task_error"
-    assert "under torch.compile: ZeroDivisionError" in compiled.feedback
-
-
-@pytest.mark.full
-def test_the_compiled_baseline_is_really_compiled(envs, device):
-    dawdles = task("torch.compiler.is_compiling() or time.sleep(0.02); return x * 2", extra="import time")
-    result = envs(device, baseline="best").score(dawdles, solution("return own(x * 2)", device=device))
-    assert (result.status, result.baseline_mode) == ("correct", "compile"), result.feedback
-    assert result.baseline.call_us < 20_000 and "under torch.compile" in result.feedback
-
-
 def test_a_write_is_counted_once_whether_or_not_it_is_returned(envs):
-    for forward, own_forward in (("return x.mul_(3)", "return own(x * 3)"), ("x.mul_(3)", "x.copy_(own(x * 3))")):
+    for forward, own_forward in (("return x.mul_(3)", "return affine(x, 3)"), ("x.mul_(3)", "x.copy_(affine(x, 3))")):
         verdict = envs(advice=True).score(task(forward), solution(own_forward))
         assert verdict.advice.bytes_moved == 2 * 64 * 64 * 4, verdict.feedback

@@ -10,15 +10,16 @@ PROFILED = {"cuda": "On the GPU", "cpu": "PyTorch's operators"}
 
 
 def describe_advice(advice: Advice, device: Device) -> list[str]:
-    unlisted = {_spelling(each.name): each for each in advice.resources}
+    compiled = list(dict.fromkeys(advice.resources))
     rows = []
     for kernel in advice.times:
         facts = [f"{format_time(kernel.call_us)} in {_launches(kernel.launches)}"]
-        if resources := unlisted.pop(_spelling(kernel.name), None):
-            facts.append(_describe(resources))
-        rows.append(f"- {_short(kernel.name)}: {'; '.join(facts)}")
+        # An autotuner compiles many of one name, and which of them ran is not known.
+        if len(named := [each for each in compiled if _spelling(each.name) == _spelling(kernel.name)]) == 1:
+            facts.append(describe_resources(named[0]))
+        rows.append(f"- {short_name(kernel.name)}: {'; '.join(facts)}")
     # With no profile, all that was compiled. With one, the rest are instances of templates that never ran.
-    rows = rows or [f"- {_short(each.name)}: {_describe(each)}" for each in unlisted.values()]
+    rows = rows or [f"- {short_name(each.name)}: {describe_resources(each)}" for each in compiled]
     lines = rows[:SHOWN_KERNELS] + [f"- and {len(rows) - SHOWN_KERNELS} more"] * (len(rows) > SHOWN_KERNELS)
     if advice.times:
         launches, busy_us = sum(k.launches for k in advice.times), sum(k.call_us for k in advice.times)
@@ -31,7 +32,7 @@ def describe_advice(advice: Advice, device: Device) -> list[str]:
     return lines
 
 
-def _describe(kernel: KernelResources) -> str:
+def describe_resources(kernel: KernelResources) -> str:
     facts = [f"{kernel.registers} registers", f"{kernel.shared_bytes} bytes of static shared memory"]
     facts += [f"{kernel.stack_bytes} bytes of stack"] * bool(kernel.stack_bytes)
     return ", ".join([*facts, f"{kernel.spill_bytes} bytes spilled" if kernel.spill_bytes else "no spills"])
@@ -46,7 +47,7 @@ def _spelling(name: str) -> str:
     return "".join(name.split())
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     name = " ".join(name.replace("(anonymous namespace)::", "").removeprefix("void ").split())
     # Only the parameters go. "Memcpy DtoD (Device -> Device)" keeps its brackets.
     name = re.sub(r"(?<=\S)\(.*", "", name)

@@ -7,11 +7,14 @@ from typing import Any
 import jinja2
 import jinja2.meta
 
+from agent_env.backward import has_backward
 from agent_env.errors import InputError
 from agent_env.quoting import fence_for
 from agent_env.records import Device, EpisodeRules, Machine, ScoringOptions, Task
 from agent_env.sandbox.contract import rules as judging
 from agent_env.sandbox.contract.control import control_code
+from agent_env.sandbox.contract.languages import LANGUAGES
+from agent_env.tensor_file import JITTER, names_a_tensor_file
 from agent_env.tf32 import uses_tf32
 from agent_env.tools.writes.analysis import written_inputs
 
@@ -34,6 +37,9 @@ def prompt_messages(
     system_template: str | None = None,
     task_template: str | None = None,
     tool_budgets: Mapping[str, int] | None = None,
+    *,
+    tool_calls: bool = True,
+    specs: str = "",
 ) -> list[dict[str, str]]:
     """A user's template replaces the built-in text, which it can quote as `default`. An empty message is left out."""
     variables = {
@@ -45,12 +51,19 @@ def prompt_messages(
         "rules": dict(rules) | {"baseline": scoring.baseline, "tf32": scoring.tf32},
         "limits": scoring.limits,
         "tool_budgets": tool_budgets or {},
+        "tool_calls": tool_calls,
+        "specs": specs,
         "tf32": uses_tf32(task.source, scoring.tf32),
+        "backward": has_backward(task.source),
+        "tensor_file": names_a_tensor_file(task.source),
         "written_inputs": written_inputs(task.source),
-        "example": control_code(device),
+        "language": LANGUAGES[scoring.language].title if scoring.language else None,
+        "example": control_code(scoring.language or device),
     }
-    system = _templates().get_template("system.md.j2").render(variables, judging=judging).strip()
-    user = _templates().get_template("task.md.j2").render(variables).strip()
+    system = (
+        _templates().get_template("system.md.j2").render(variables, judging=judging, asked=scoring.language).strip()
+    )
+    user = _templates().get_template("task.md.j2").render(variables, jitter=JITTER).strip()
     if system_template is not None:
         system = _render("system", system_template, variables | {"default": system})
     if task_template is not None:
@@ -80,4 +93,9 @@ def _compile(template: str) -> tuple[jinja2.Template, set[str]]:
 
 def describe_machine(machine: Machine, device: Device) -> str:
     template = _templates().get_template("specs.txt.j2")
-    return template.render(machine=machine, device=device, capability=judging.DEFAULT_CAPABILITY).strip()
+    languages = [
+        f"{spec.title} {machine.languages[name]}" for name, spec in LANGUAGES.items() if name in machine.languages
+    ]
+    return template.render(
+        machine=machine, device=device, languages=languages, capability=judging.DEFAULT_CAPABILITY
+    ).strip()

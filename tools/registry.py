@@ -9,7 +9,10 @@ from typing import Self
 
 from agent_env.errors import InputError
 from agent_env.tools.arguments import ToolArguments, why_not_portable
+from agent_env.tools.compile_kernel import CompileKernel
 from agent_env.tools.get_gpu_specs import GetGpuSpecs
+from agent_env.tools.profile_kernel import ProfileKernel
+from agent_env.tools.run_python import RunPython
 from agent_env.tools.submit_kernel import SubmitKernel
 from agent_env.tools.tool import Tool
 
@@ -18,7 +21,7 @@ ToolName = str | type[Tool]
 
 DEFAULT: tuple[type[Tool], ...] = (GetGpuSpecs, SubmitKernel)
 # Those that can be asked for by name. A new one is a module beside this one, listed here.
-BUILT_IN: tuple[type[Tool], ...] = (*DEFAULT,)
+BUILT_IN: tuple[type[Tool], ...] = (*DEFAULT, CompileKernel, RunPython, ProfileKernel)
 # A name is also a method for TRL, a path for NeMo Gym and a function for hosted APIs.
 VALID_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 TRL_METHODS = ("reset", "get_reward")

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from agent_env.jobs import Job
 from agent_env.records import Device, EpisodeRules, Limits, Machine, Task
 from agent_env.tools.arguments import ToolArguments, parameters_schema
+from agent_env.tools.feedback import MAX_CHARS
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Tool(ABC):
     arguments: ClassVar[type[ToolArguments]] = ToolArguments
     budget: ClassVar[int]
     """Calls in one episode. The default tools have none: specs are free, and the rules count submissions."""
+    max_chars: ClassVar[int] = MAX_CHARS
+    """Its feedback is cut there."""
 
     def __init__(self, context: ToolContext) -> None:
         self.context = context

@@ -13,9 +13,12 @@ import pytest
 from transformers.utils import get_json_schema
 
 from agent_env import Endpoint, InputError, KernelEnv, Policy, export_run, load_export, report_run, rescore, rollout
+from agent_env.reports.episode_metrics import metrics_of
 from agent_env.reports.episode_views import episode_view
 from agent_env.runs.folder import RunReader
+from agent_env.runs.played import Origin
 from agent_env.runs.rewards import stored_episode_reward
+from agent_env.trainers.episode import TrainerEpisode
 from agent_env.trainers.trl import environment_factory, kernel_reward, prompt_dataset
 from tests.mcp_server.test_mcp import NAMED, play
 from tests.rigs.scripted_model import ScriptedModel, call, chat, in_order, submit
@@ -95,8 +98,14 @@ def test_rescoring_reports_and_exports_keep_its_calls_without_the_tool(roll_out,
     assert (after.messages, after.tools, len(after.submissions)) == (before.messages, before.tools, 1)
 
     assert report_run(tmp_path / "again", html=tmp_path / "report.html").runs[0].counts.submissions == 1
-    shown = {block.get("title"): block["text"] for block in episode_view(after, TASK)["blocks"]}
+    shown = {block.get("title"): block["text"] for block in episode_view(metrics_of(after, None), TASK)["blocks"]}
     assert (json.loads(shown["Calls check_kernel"]), shown["Tool result"]) == (ARGUMENTS, ANSWER)
+
+    export_run(tmp_path / "again", tmp_path / f"reward.{suffix}", "reward", per="episode")
+    (cost,) = load_export(tmp_path / f"reward.{suffix}")[0]["turns"][0]["tool_costs"]
+    assert (cost["name"], cost["status"]) == ("check_kernel", "correct")
+    assert report_run(tmp_path / "again").runs[0].cost.tools["check_kernel"].calls == 1
+    assert "Calls of check_kernel" in (tmp_path / "report.html").read_text()
 
     export_run(tmp_path / "again", tmp_path / f"sft.{suffix}", "sft")
     (row,) = load_export(tmp_path / f"sft.{suffix}")
@@ -141,6 +150,24 @@ def test_the_servers_episodes_offer_it(server):
     }
     assert "no tool named" in server.post(calls, {"name": PATH}).json()["observation"]
     assert server.metric("verdicts_total") == 0
+
+
+def test_a_recording_server_keeps_each_cost_with_its_call(tmp_path, request):
+    request.addfinalizer((server := InThread(tools=[PATH], record=tmp_path)).stop)
+    calls = f"/v1/episodes/{server.post('/v1/episodes', {'task': TASK.id}).json()['id']}/calls"
+    for arguments in ({}, '{"kernel_code":"incorrect"}', ARGUMENTS, ARGUMENTS):
+        server.post(calls, {"name": "check_kernel", "arguments": arguments})
+    statuses = [[cost.status for cost in turn.tool_costs] for turn in stored(tmp_path)[1].turns]
+    assert statuses == [[], ["incorrect"], ["correct"], []]
+    assert report_run(tmp_path).runs[0].cost.tools["check_kernel"].calls == 2
+
+
+def test_a_cost_is_recorded_though_the_trainer_has_cut_its_call_off(scorer):
+    with KernelEnv(device="cpu", tools=[PATH]) as env:
+        episode = TrainerEpisode(env, TASK)
+        asyncio.run(episode.call("check_kernel", ARGUMENTS))
+        _, kept = episode.stored([*episode.messages, {"role": "assistant", "content": "I"}], Origin())
+    assert [cost.name for cost in kept.turns[0].tool_costs] == ["check_kernel"]
 
 
 def test_its_jobs_count_towards_the_servers_queue(server):
@@ -217,6 +244,8 @@ class AgentData:
 def verl():
     """Our adapter, over the few names that it takes from verl, which needs an environment of its own."""
     fakes = {
+        "verl.experimental.agent_loop.agent_loop": SimpleNamespace(register=lambda _: id),
+        "verl.experimental.agent_loop.tool_agent_loop": SimpleNamespace(ToolAgentLoop=object),
         "verl.tools.base_tool": SimpleNamespace(BaseTool=FakeBaseTool),
         "verl.tools.schemas": SimpleNamespace(
             OpenAIFunctionToolSchema=type("Schema", (), {"model_validate": dict}), ToolResponse=SimpleNamespace

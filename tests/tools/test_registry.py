@@ -51,7 +51,10 @@ def test_only_a_run_with_added_tools_has_them_in_its_config():
     [
         (PATH, "tools must be a list"),
         (CheckKernel, "tools must be a list"),
-        (["check_kernel"], "no tool is named 'check_kernel'. Those built in are get_gpu_specs, submit_kernel."),
+        (
+            ["check_kernel"],
+            "no tool is named 'check_kernel'. Those built in are get_gpu_specs, submit_kernel, compile_kernel,",
+        ),
         (["no_such_module:Check"], "Is its folder on PYTHONPATH?"),
         (["tests.tools.check_kernel:Check"], "has no attribute 'Check'"),
         (["a b:c"], "can't load the tool a b:c"),
