@@ -2,12 +2,13 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import ConfigDict, Field, StrictInt, ValidationError, model_validator
 
+from agent_env import backward
 from agent_env.errors import InputError
-from agent_env.records import Difficulty, Record, Split, Task
+from agent_env.records import Difficulty, Record, Sizes, Split, Task
 from agent_env.tasks.sizes import SizedSource
 
 SMALL, LAUNCH_BOUND = "small", "launch_bound"
@@ -44,31 +45,55 @@ class Card(Record):
     sizes: CardSizes | None = None
 
 
-def instances_of(task: Task, card_path: Path) -> list[Task]:
-    """The task as it is written, then its small size, then its other variants."""
-    if not card_path.exists():
-        return [task]
+class TaskFamily(NamedTuple):
+    """A task as it is written, with the sizes that it can be given."""
+
+    task: Task
+    sizes: CardSizes | None = None
+
+    def instances(self, which: Sizes = "all") -> list[Task]:
+        """With `all`: the task as it is written, then its small size, then its other variants."""
+        task, sizes = self
+        if not sizes or (which == "default" and not sizes.launch_bound):
+            return [task]
+        source = SizedSource(task.source, sizes.names, sizes.written_as)
+        others = [values for values in (*sizes.variants, *sizes.launch_bound) if values != source.written]
+        named = [("", source.written), (f"@{SMALL}", sizes.small)]
+        named += [(f"@{'x'.join(map(str, values))}", values) for values in others]
+
+        def instance(suffix: str, values: Values) -> Task:
+            is_quick = values in (sizes.small, *sizes.launch_bound) and LAUNCH_BOUND not in task.labels
+            labels = task.labels + (LAUNCH_BOUND,) * is_quick
+            name = task.id.removesuffix(backward.SUFFIX)
+            task_id = name + suffix + task.id.removeprefix(name)
+            return task.model_copy(update={"id": task_id, "source": source.filled(values), "labels": labels})
+
+        return [instance(*each) for each in {"default": named[:1], "small": named[1:2], "all": named}[which]]
+
+    def changed(self, **fields: object) -> "TaskFamily":
+        return TaskFamily(self.task.model_copy(update=fields), self.sizes)
+
+
+def with_sizes(task: Task, sizes: CardSizes | None) -> TaskFamily:
+    """Raises `ValueError` if the task's text lacks one of them."""
+    if sizes:
+        SizedSource(task.source, sizes.names, sizes.written_as)
+    return TaskFamily(task, sizes)
+
+
+def with_card(task: Task, card_path: Path | None) -> TaskFamily:
+    if not card_path:
+        return TaskFamily(task)
     try:
         card = Card.model_validate(tomllib.loads(card_path.read_text(encoding="utf-8-sig")))
         task = task.model_copy(update={"split": card.split, "difficulty": card.difficulty, "labels": card.labels})
-        return _at_each_size(task, card.sizes) if card.sizes else [task]
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"can't use {card_path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+        return with_sizes(task, card.sizes)
     except (OSError, ValueError) as error:
-        raise InputError(f"can't use {card_path}: {error}") from error
+        raise InputError(f"can't use {card_path}: {fault_in(error)}") from error
 
 
-def _at_each_size(task: Task, sizes: CardSizes) -> list[Task]:
-    source = SizedSource(task.source, sizes.names, sizes.written_as)
-
-    def instance(task_id: str, values: Values) -> Task:
-        labels = task.labels + (LAUNCH_BOUND,) * (values in (sizes.small, *sizes.launch_bound))
-        return task.model_copy(update={"id": task_id, "source": source.filled(values), "labels": labels})
-
-    others = [values for values in (*sizes.variants, *sizes.launch_bound) if values != source.written]
-    return [
-        instance(task.id, source.written),
-        instance(f"{task.id}@{SMALL}", sizes.small),
-        *(instance(f"{task.id}@{'x'.join(map(str, values))}", values) for values in others),
-    ]
+def fault_in(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    fault = error.errors()[0]
+    return ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))

@@ -1,21 +1,27 @@
 """Reads the rows of a JSON, JSON Lines or Parquet file in flat memory, and carries on past a broken one."""
 
-import gzip
+import io
 import json
 import re
-import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-SUFFIXES = (*JSON_SUFFIXES, *(f"{suffix}.gz" for suffix in JSON_SUFFIXES), ".parquet")
+from agent_env.compression import open_bytes, suffix_of
+from agent_env.errors import InputError
+from agent_env.text import decoded
+
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
 MAX_ROW_MB = 64
 CHUNK = 1 << 16
 # Files that were joined with `cat` have a byte-order mark at each seam.
 BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
 UNDECODED = re.compile(r"[\udc80-\udcff]")
-NOT_UTF8 = "it is not UTF-8 text"
+ROW_START = re.compile(r'(?=(\[?\{ ?"[^"]{0,80}"))')
+MAX_GUESSES = 16
+NOT_A_ROW = "Expecting an object"
 
 
 class FileRow(NamedTuple):
@@ -30,17 +36,17 @@ class FileRow(NamedTuple):
 
 
 def has_rows(path: Path) -> bool:
-    return path.name.lower().endswith(SUFFIXES)
+    return suffix_of(path) in SUFFIXES
 
 
 def read_rows(path: Path) -> Iterator[FileRow]:
     """Never raises: what can't be read is a row with a `problem`."""
     line = 0
     try:
-        for row in _parquet_rows(path) if path.suffix.lower() == ".parquet" else _json_rows(path):
+        for row in _parquet_rows(path) if suffix_of(path) == ".parquet" else _json_rows(path):
             line = row.line
             yield row
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, UnicodeError) as error:
         yield FileRow(line + 1, problem=getattr(error, "strerror", None) or str(error))
 
 
@@ -50,7 +56,7 @@ def _parquet_rows(path: Path) -> Iterator[FileRow]:
 
     line = 0
     try:
-        with path.open("rb") as file:
+        with open_bytes(path) as file:
             for batch in pyarrow.parquet.ParquetFile(file, pre_buffer=False).iter_batches(batch_size=64):
                 for value in batch.to_pylist():
                     yield FileRow(line := line + 1, value)
@@ -59,10 +65,12 @@ def _parquet_rows(path: Path) -> Iterator[FileRow]:
 
 
 def _json_rows(path: Path) -> Iterator[FileRow]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    # A stray byte then costs its own row, and not the rest of the file.
-    with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-        window, in_array = _Window(file), False
+    with open_bytes(path) as file:
+        encoding = json.detect_encoding(file.read(4))
+        file.seek(0)
+        # A stray byte then concerns its own row, and not the rest of the file.
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+        window, in_array = _Window(io.TextIOWrapper(file, encoding, errors)), False
         arrays = opened_on = 0
         while first := window.next_character():
             if first == "]" or (first == "[" and not in_array):
@@ -106,19 +114,21 @@ class _Window:
             value, end = self._decode()
         except (ValueError, RecursionError) as error:
             problem = self._describe(error)
-            self._skip_to_next_row()
+            if not (isinstance(error, json.JSONDecodeError) and self._skip_to_appended_row(error.pos - self.at)):
+                self._skip_to_next_row()
             return FileRow(line, problem=problem)
         written = self._text[self.at : end]
         self.advance(end)
-        return (
-            FileRow(line, problem=NOT_UTF8)
-            if not written.isascii() and UNDECODED.search(written)
-            else FileRow(line, value)
-        )
+        if written.isascii() or not UNDECODED.search(written):
+            return FileRow(line, value)
+        try:
+            return FileRow(line, json.loads(decoded(written.encode(errors="surrogateescape"))))
+        except InputError as error:
+            return FileRow(line, problem=str(error))
 
     def _decode(self) -> tuple[Any, int]:
         if self._text[self.at] not in "{[":
-            raise json.JSONDecodeError("Expecting an object", self._text, self.at)
+            raise json.JSONDecodeError(NOT_A_ROW, self._text, self.at)
         while True:
             try:
                 return self._decoder.raw_decode(self._text, self.at)
@@ -132,11 +142,29 @@ class _Window:
     def _describe(self, error: Exception) -> str:
         if not isinstance(error, json.JSONDecodeError):
             return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        start = self._text[self.at : error.pos + 2]
-        if UNDECODED.search(start) or "\0" in start:
-            return NOT_UTF8
         line = self.line + self._text.count("\n", self.at, error.pos)
         return f"it is not valid JSON: {error.msg.removesuffix(' at')} at line {line}"
+
+    def _skip_to_appended_row(self, broken_at: int) -> bool:
+        """A writer that died in the middle of a row left no newline, so the next row is the rest of that line."""
+        while (end := self._text.find("\n", self.at)) < 0:
+            if len(self._text) - self.at > MAX_ROW_MB << 20 or not self._read_more():
+                end = len(self._text)
+                break
+        line = self._text[self.at : end].rstrip()
+        first = ROW_START.match(line)
+        # What the decoder got past may be a part of the cut row, unless it begins as that row does.
+        starts = (
+            start.start()
+            for start in ROW_START.finditer(line, 1)
+            if start.end(1) > broken_at or (first and start[1] == first[1])
+        )
+        for start in islice(starts, MAX_GUESSES):
+            with suppress(ValueError, RecursionError):
+                if self._decoder.raw_decode(line, start)[1] == len(line):
+                    self.advance(self.at + start)
+                    return True
+        return False
 
     def _skip_to_next_row(self) -> None:
         """That is the next line that opens or closes something, and is indented no further than the broken row."""

@@ -3,9 +3,11 @@
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
+OTHER_STATEMENT = re.compile(rb"\n(?![\s#@)]|def |class |BACKWARD = True\n|$)")
 
 
 class SizeLiteral(NamedTuple):
@@ -41,7 +43,7 @@ class SizedSource:
 
 def _assigned(text: bytes) -> Iterator[SizeLiteral]:
     try:
-        tree = ast.parse(text)
+        tree = _head_of(text) or ast.parse(text)
     except SyntaxError as error:
         raise ValueError(f"its task is not Python: line {error.lineno}: {error.msg}") from error
     lines = [0, *(newline.end() for newline in re.finditer(b"\n", text))]
@@ -52,6 +54,14 @@ def _assigned(text: bytes) -> Iterator[SizeLiteral]:
             if isinstance(name, ast.Name) and isinstance(number, ast.Constant) and type(number.value) is int:
                 line = lines[number.lineno - 1]
                 yield SizeLiteral(line + number.col_offset, line + (number.end_col_offset or 0), name.id, number.value)
+
+
+def _head_of(text: bytes) -> ast.Module | None:
+    """What comes before the first class, if only definitions follow. That is ten times quicker to parse than all."""
+    head, found, rest = text.partition(b"\nclass ")
+    with suppress(SyntaxError):
+        return ast.parse(head) if found and not OTHER_STATEMENT.search(rest) else None
+    return None
 
 
 def _shown(text: bytes, snippet: str) -> Iterator[SizeLiteral]:

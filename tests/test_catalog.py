@@ -4,7 +4,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from agent_env import InputError, list_tasks, load_task
+from agent_env import InputError, Task, list_tasks, load_task
+from agent_env.tasks.catalog import split_of
+from agent_env.tasks.fingerprints import without_prose
 from tests.kernels import FROM_TRANSCRIPTS, case
 
 SOURCE = "# Größe\n" + case("tasks", "relu_of_rand")
@@ -18,7 +20,9 @@ def write(root, *names):
 
 @pytest.mark.parametrize("name", FROM_TRANSCRIPTS)
 def test_the_tasks_from_transcripts_are_the_shared_ones(name):
-    assert load_task(name).source == case("tasks", name)
+    """They only have longer docstrings."""
+    assert without_prose(load_task(name).source) == without_prose(case("tasks", name))
+    assert split_of(Task(id="old", domain="old", source=case("tasks", name))) == load_task(name).split
     assert load_task(name) in list_tasks()
 
 
@@ -58,6 +62,13 @@ def test_an_endless_file_is_refused():
         load_task("/dev/zero")
 
 
+def test_extensions_may_be_in_capitals(tmp_path):
+    (file := tmp_path / "mine.PY").write_text(SOURCE, encoding="utf-8")
+    (tmp_path / "mine.TOML").write_text('split = "test"')
+    for tasks in (list_tasks(tmp_path), list_tasks(file), [load_task(str(file))]):
+        assert [(task.id, task.split) for task in tasks] == [("mine", "test")]
+
+
 def test_a_table_gives_the_tasks_that_files_would(tmp_path):
     rows = [{"id": "fir", "source": SOURCE, "domain": "audio"}, {"id": "7", "source": SOURCE, "domain": None}]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "mine.parquet")
@@ -79,6 +90,7 @@ def test_kernelbenchs_own_table_has_the_ids_of_a_checkout(tmp_path):
     ("second_row", "cause"),
     [
         ('{"id": "b", "text": "x"}', "line 2: it has no source. Its columns are: id, text"),
+        ('{"id": "b", "source": null}', "line 2: its source is empty"),
         ('{"source": "x"}', "line 2: it has no id"),
         ('{"id": "b", "sour', "line 2: it is not valid JSON"),
         ('{"id": "a", "source": "y"}', "two tasks have the id 'a': lines 1 and 2"),

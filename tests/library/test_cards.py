@@ -1,6 +1,7 @@
 import pytest
 
 from agent_env import InputError, list_tasks, load_task
+from agent_env.tasks.catalog import task_families
 from agent_env.tasks.selection import Filters, select_tasks
 
 SOURCE = """import torch
@@ -80,7 +81,7 @@ def test_a_bad_card_is_refused_with_the_cause(folder, right, wrong, cause):
 
 def test_filters_combine(folder):
     def chosen(*named, sizes="all", **filters):
-        return ids(select_tasks(folder, named, sizes, Filters(**filters)))
+        return ids(select_tasks(task_families(folder), named, sizes, Filters(**filters)))
 
     assert chosen(split=["test"], without_label=["launch_bound"]) == ["pool@100000x9x3"]
     assert chosen(difficulty=["hard"], label=["integer"], sizes="small") == ["pool@small"]

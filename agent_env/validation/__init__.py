@@ -1,0 +1,1 @@
+"""Validates tasks in bulk."""
