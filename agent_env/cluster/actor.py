@@ -13,7 +13,7 @@ from agent_env.execution.pool import Attempt
 from agent_env.execution.turns import Turns
 from agent_env.jobs import Result
 from agent_env.records import Machine, ScoringOptions
-from agent_env.sandbox.host.image import image_name
+from agent_env.sandbox.host.image import source_digest
 from agent_env.sandbox.host.pool import local_executor
 from agent_env.version import VERSION
 
@@ -26,7 +26,7 @@ def node_executor(options: ScoringOptions, jobs: int) -> Executor:
 
 
 def code_version() -> str:
-    return f"{VERSION} {image_name()}"
+    return f"{VERSION} {source_digest()}"
 
 
 class ScoringActor:

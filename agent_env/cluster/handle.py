@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from agent_env.cluster.actor import MakeExecutor, RemoteActor, code_version
 from agent_env.cluster.places import MARK, Place, kind_of
-from agent_env.execution.pool import QUEUE_DEPTH, Attempt, Handle, Unavailable, WorkerLost
+from agent_env.execution.pool import JOBS_A_SEAT, QUEUE_DEPTH, Attempt, Handle, Unavailable, WorkerLost
 from agent_env.jobs import Result
 from agent_env.records import Machine
 
@@ -31,7 +31,7 @@ class ActorHandle(Handle):
     """Only `run` is safe to call without the pool's lock."""
 
     def __init__(self, place: Place, spec: ActorSpec, require_open: Callable[[], None]) -> None:
-        super().__init__(place.name, QUEUE_DEPTH * place.jobs)
+        super().__init__(place.name, QUEUE_DEPTH * JOBS_A_SEAT * place.jobs)
         self.place, self._require_open = place, require_open
         self.machine: Machine | None = None
         """Set while its actor is known to be ready."""

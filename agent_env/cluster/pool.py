@@ -14,9 +14,9 @@ import ray
 
 from agent_env.cluster.handle import ActorHandle, ActorSpec
 from agent_env.cluster.places import MARK, has_mark, kind_of, places_in, why_none
-from agent_env.cluster.session import joined
+from agent_env.cluster.session import require_connection_to
 from agent_env.errors import AgentEnvError, SetupError
-from agent_env.execution.pool import Handle, Pool, Unavailable, WorkerLost
+from agent_env.execution.pool import JOBS_A_SEAT, Handle, Pool, Unavailable, WorkerLost
 from agent_env.records import Machine, ScoringOptions
 
 log = logging.getLogger("agent_env")
@@ -29,7 +29,10 @@ FIRST_PATIENCE_S, PATIENCE_S = 60.0, 900.0
 
 
 class RayPool(Pool):
+    """For a process that is connected to Ray."""
+
     def __init__(self, address: str, options: ScoringOptions, spec: ActorSpec) -> None:
+        require_connection_to(address)
         # It knows when the last actor went, and so keeps that time itself.
         super().__init__(options, patience_s=math.inf)
         self._spec, self._on_gpu, self._marked = spec, options.device == "cuda", False
@@ -43,7 +46,7 @@ class RayPool(Pool):
         self._calls = 0
         self._why_stopped = "the scorer was closed"
         started: Future[None] = Future()
-        self._monitor = threading.Thread(target=self._watch, args=[address, started], daemon=True)
+        self._monitor = threading.Thread(target=self._watch, args=[started], daemon=True)
         self._monitor.start()
         # Runs before Ray's own handler, after which a call of Ray would start a new cluster.
         atexit.register(self.close)
@@ -51,7 +54,7 @@ class RayPool(Pool):
 
     @property
     def capacity(self) -> int:
-        return max(1, self._jobs)
+        return max(1, JOBS_A_SEAT * self._jobs)
 
     @property
     def known_machine(self) -> Machine | None:
@@ -85,8 +88,12 @@ class RayPool(Pool):
                 if self.closed.is_set():
                     self._changed.notify_all()
 
-    def close(self) -> None:
+    def abandon(self) -> None:
+        """Closes it without waiting."""
         self.closed.set()
+
+    def close(self) -> None:
+        self.abandon()
         self._monitor.join(CLOSE_S)
         atexit.unregister(self.close)
 
@@ -108,24 +115,20 @@ class RayPool(Pool):
                 log.warning("Lost an actor on %s, so its submissions are scored again: %s", actor.place, loss)
                 actor.doubt()
 
-    def _watch(self, address: str, started: Future[None]) -> None:
+    def _watch(self, started: Future[None]) -> None:
         try:
-            with joined(address):
-                try:
-                    self._refresh()
-                    if not self._actors:
-                        raise SetupError(f"the Ray cluster can't score: {why_none(self._on_gpu, self._marked)}")
-                    started.set_result(None)
-                    while not self.closed.wait(TICK_S):
-                        self._refresh()
-                except Exception as error:
-                    self._why_stopped = str(error) if isinstance(error, AgentEnvError) else f"Ray failed: {error}"
-                    raise
-                finally:
-                    self._dismiss_all()
+            self._refresh()
+            if not self._actors:
+                raise SetupError(f"the Ray cluster can't score: {why_none(self._on_gpu, self._marked)}")
+            started.set_result(None)
+            while not self.closed.wait(TICK_S):
+                self._refresh()
         except Exception as error:
+            self._why_stopped = str(error) if isinstance(error, AgentEnvError) else f"Ray failed: {error}"
             if not started.done():
-                started.set_exception(error)
+                started.set_exception(SetupError(self._why_stopped))
+        finally:
+            self._dismiss_all()
 
     def _refresh(self) -> None:
         self.require_open()

@@ -3,9 +3,10 @@
 import hashlib
 from dataclasses import dataclass
 
-from agent_env.episode import Episode
+from agent_env.episode import Episode, Step, is_measured
 from agent_env.records import EpisodeRules
 from agent_env.rollouts.client import APIS, ModelClient, OutOfTime
+from agent_env.rollouts.code_blocks import submitted_code
 from agent_env.rollouts.failures import ApiFailure
 from agent_env.rollouts.history import History
 from agent_env.rollouts.notices import Notices, one_line
@@ -14,6 +15,7 @@ from agent_env.rollouts.replies import Call, Json, ModelRequest, Reply
 from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, Stop
 from agent_env.rollouts.summary import RolloutStats
 from agent_env.runs.records import StoredEpisode, StoredSubmission
+from agent_env.tools.schemas import SUBMIT
 
 CUT_ANSWER = "Error: the reply was cut off, so this call was not run."
 UNRUN_ANSWER = "Error: the episode has ended, so this call was not run."
@@ -23,7 +25,8 @@ UNPARSED_ANSWER = (
 )
 NO_PARSER = (
     "The server left a tool call in the text of a reply. Is its tool parser on? vLLM needs --enable-auto-tool-choice "
-    "and --tool-call-parser, SGLang --tool-call-parser, and llama.cpp --jinja."
+    "and --tool-call-parser, SGLang --tool-call-parser, and llama.cpp --jinja. "
+    "For a model that makes no tool calls, pass --no-tool-calls."
 )
 CONTROL = ({"role": "user", "content": "Call the tool get_gpu_specs now."},)
 CONTROL_TOKENS, CONTROL_AT_LEAST_S = 16, 10.0
@@ -45,8 +48,9 @@ class AgentLoop:
         self, episode_id: str, episode: Episode, prompt: list[dict[str, str]], context: RolloutContext
     ) -> None:
         self._id, self._episode, self._context, self._policy = episode_id, episode, context, context.policy
-        self._history = History(prompt, [tool["function"]["name"] for tool in episode.tools])
-        self._tools = [_strict(tool) if context.policy.strict_tools else tool for tool in episode.tools]
+        tools = episode.tools if context.policy.tool_calls else []
+        self._history = History(prompt, [tool["function"]["name"] for tool in tools])
+        self._tools = [_strict(tool) if context.policy.strict_tools else tool for tool in tools]
         self._tokens_left, self._seconds_left = context.policy.max_episode_tokens, context.policy.max_episode_s
 
     async def play(self) -> Stop:
@@ -56,7 +60,7 @@ class AgentLoop:
 
     def record(self, stop: Stop) -> StoredEpisode:
         task, history = self._episode.task, self._history
-        measured = self._episode.reward is not None and stop.reason not in NOT_THE_MODELS_FAULT
+        measured = is_measured(self._episode) and stop.reason not in NOT_THE_MODELS_FAULT
         return StoredEpisode(
             id=self._id,
             group_id=task.id,
@@ -86,23 +90,27 @@ class AgentLoop:
 
     async def _take_turn(self) -> Stop | None:
         history = self._history
-        cap = min(filter(None, (self._policy.max_tokens, self._tokens_left)), default=None)
-        if_cut = Stop("token_limit" if cap and cap == self._tokens_left else "cut_off")
-        request = ModelRequest(history.messages, history.items, self._tools, cap, self._seed())
+        wanted = min(filter(None, (self._policy.max_tokens, self._tokens_left)), default=None)
+        request = ModelRequest(history.messages, history.items, self._tools, wanted, self._seed())
         try:
             with self._context.stats.counting("generating"):
-                reply, seconds = await self._context.client.ask(request, self._seconds_left)
+                reply, seconds, cap = await self._context.client.ask(request, self._seconds_left)
         except OutOfTime:
             return await self._after_the_time_limit()
         except ApiFailure as failure:
             return self._stop_for(failure)
+        if_cut = Stop("token_limit" if cap and cap == self._tokens_left else "cut_off")
         self._charge(reply, seconds, cap)
         self._note_what_is_missing(reply)
+        # Some models call tools that they were never offered.
+        reply = reply if self._policy.tool_calls else reply.without_calls()
         calls = history.add_reply(reply, seconds, cut=(cut := reply.is_cut(cap)))
         if cut:
             for call in calls:
                 history.answer(call, CUT_ANSWER)
             return if_cut
+        if not (self._policy.tool_calls or reply.refused) and (code := submitted_code(reply)):
+            return await self._submit_block(code)
         return await self._run(calls) if calls else await self._after_no_call(reply)
 
     def _stop_for(self, failure: ApiFailure) -> Stop:
@@ -111,7 +119,7 @@ class AgentLoop:
         # Before its first reply the model has had no part in the length.
         if failure.kind == "context_overflow" and self._history.turns:
             return Stop("context_overflow", failure.detail)
-        return Stop("api_error", failure.detail)
+        return Stop("api_error", failure.detail, of_the_task=failure.kind in ("flagged", "context_overflow"))
 
     async def _run(self, calls: list[Call]) -> Stop | None:
         stop = None
@@ -126,11 +134,21 @@ class AgentLoop:
         with self._context.stats.counting("scoring"):
             step = await self._episode.acall(call.name, call.arguments)
         self._history.answer(call, step.observation)
+        self._history.turns[-1] = self._history.turns[-1].with_cost(step.cost)
+        return self._keep_submission(step, call.id)
+
+    async def _submit_block(self, code: str) -> Stop | None:
+        with self._context.stats.counting("scoring"):
+            step = await self._episode.acall(SUBMIT, {"kernel_code": code})
+        self._history.tell(step.observation)
+        return self._keep_submission(step, None)
+
+    def _keep_submission(self, step: Step, call_id: str | None) -> Stop | None:
         if not step.verdict:
             return None
         code, message = self._episode.submissions[-1].kernel_code, self._history.turns[-1].message
         self._history.submissions.append(
-            StoredSubmission(kernel_code=code, verdict=step.verdict, message=message, call_id=call.id)
+            StoredSubmission(kernel_code=code, verdict=step.verdict, message=message, call_id=call_id)
         )
         # The reward is None from here on, so more turns would only cost tokens.
         if step.status in ("infra_error", "task_error"):
@@ -151,7 +169,7 @@ class AgentLoop:
             return Stop("model_stopped" if reply.text.strip() else "empty_reply")
         # Once the parser is known to work, a call that it can't read is the model's fault, and no way out of a 0.
         if reply.invalid_json_in_text or await self._parser_works():
-            self._history.messages.append({"role": "user", "content": UNPARSED_ANSWER})
+            self._history.tell(UNPARSED_ANSWER)
             return None
         return Stop("call_in_text", NO_PARSER)
 

@@ -45,6 +45,7 @@ class _Logprobs(Record):
 class _CompletionChoice(Record):
     message: _Message
     finish_reason: str | None = None
+    matched_stop: Any = Field(default=None, description="SGLang's")
     logprobs: _Logprobs | None = None
     token_ids: tuple[int, ...] | None = Field(default=None, description="vLLM's")
     response_token_ids: tuple[int, ...] | None = Field(default=None, description="SGLang's")
@@ -66,7 +67,7 @@ def body_of(request: ModelRequest, policy: Policy) -> Json:
     left_out = () if policy.send_reasoning else REASONING_FIELDS
     return {
         "messages": [{key: value for key, value in each.items() if key not in left_out} for each in request.messages],
-        "tools": request.tools,
+        "tools": request.tools or None,
         policy.max_tokens_field: request.max_tokens,
         "logprobs": policy.logprobs or None,
         "return_token_ids": policy.token_ids or None,
@@ -76,8 +77,9 @@ def body_of(request: ModelRequest, policy: Policy) -> Json:
 def reply_in(document: Any) -> Reply:
     completion = _Completion.model_validate(document)
     choice, usage = completion.choices[0], completion.usage or _Usage()
-    if choice.finish_reason in ("abort", "error"):
-        raise ValueError(f"the server ended it with {choice.finish_reason}")
+    # SGLang writes an end token in place of one that it failed to sample, and reports an ordinary stop.
+    if choice.matched_stop == "NaN happened":
+        raise ValueError("the server's sampling met a NaN")
     message, content = choice.message, choice.message.content
     tokens = (choice.logprobs and choice.logprobs.content) or []
     kept = {field: value for field in ("refusal", *REASONING_FIELDS) if (value := getattr(message, field))}

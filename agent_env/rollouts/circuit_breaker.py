@@ -3,7 +3,7 @@
 from collections import deque
 
 from agent_env.errors import SetupError
-from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, SERVERS_FAULT
+from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, SERVERS_FAULT, Stop
 from agent_env.runs.records import StoredEpisode
 
 SCORER_FAILURES, OF_THE_LAST = 5, 100
@@ -15,15 +15,21 @@ class CircuitBreaker:
     def __init__(self, concurrency: int) -> None:
         self._scorer_failed = deque[bool](maxlen=OF_THE_LAST)
         self._in_a_row, self._allowed = 0, max(SERVER_ROUNDS * concurrency, SERVER_FAILURES_AT_LEAST)
+        self._refused_tasks: set[str | None] = set()
 
-    def watch(self, episode: StoredEpisode) -> None:
-        reason = episode.stop_reason
+    def watch(self, episode: StoredEpisode, stop: Stop) -> None:
+        reason = stop.reason
         if episode.submissions:
             self._scorer_failed.append(reason == "scorer_error")
-        if reason in SERVERS_FAULT:
+        if stop.of_the_task:
+            # A task's samples come together, and a server that refuses one refuses them all.
+            self._in_a_row += episode.task_id not in self._refused_tasks
+            self._refused_tasks.add(episode.task_id)
+        elif reason in SERVERS_FAULT:
             self._in_a_row += 1
         elif reason not in NOT_THE_MODELS_FAULT:
             self._in_a_row = 0
+            self._refused_tasks.clear()
         if reason == "scorer_error" and (failures := sum(self._scorer_failed)) >= SCORER_FAILURES:
             raise SetupError(
                 f"the scorer failed in {failures} of the last {len(self._scorer_failed)} episodes that used it "

@@ -5,7 +5,8 @@ import json
 import random
 import re
 import time
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import ValidationError
 
@@ -26,11 +27,20 @@ FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 60.0
 LONGEST_RETRY_AFTER_S = 3600.0
 # For failures that cost a whole generation each time, and for an address that has never answered.
 FEW_RETRIES = 2
+# How some servers respond to a reply that reaches its cap.
+AFTER_A_LOW_CAP = ("cut_call", "rejected")
 ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class OutOfTime(Exception):
     """The episode's own limit passed while the model was writing."""
+
+
+class Generation(NamedTuple):
+    reply: Reply
+    seconds: float
+    max_tokens: int | None
+    """As it was sent, which is less than was asked for if that didn't fit the context."""
 
 
 class ModelClient:
@@ -43,11 +53,47 @@ class ModelClient:
         self._endpoint, self._policy, self._credentials, self._notices = endpoint, policy, credentials, notices
         self._sdk, self._api, self._proven, self._paused_until = sdk, APIS[policy.api], proven, 0.0
 
-    async def ask(self, request: ModelRequest, within_s: float | None) -> tuple[Reply, float]:
-        """The reply and its seconds. Pauses and failed tries are not the model's, so they count towards no limit.
+    async def ask(self, request: ModelRequest, within_s: float | None) -> Generation:
+        """Pauses and failed tries are not the model's, so they count towards no limit.
 
         An `ApiFailure` ends the episode, and an `AgentEnvError` the run.
         """
+        try:
+            return await self._ask_what_fits(request, within_s)
+        except ApiFailure as failure:
+            raise self._final(failure) from None
+
+    async def _ask_what_fits(self, request: ModelRequest, within_s: float | None) -> Generation:
+        """Many servers refuse a request whose `max_tokens` could overflow the context, though its prompt fits."""
+        prompt_tokens, fits = None, False
+        while True:
+            try:
+                return await self._ask_with_retries(request, within_s)
+            except ApiFailure as failure:
+                if failure.kind != "context_overflow":
+                    raise
+                cap, window = request.max_tokens, failure.window
+                if window.room is None and cap and cap > self._api.FEWEST_TOKENS and not fits:
+                    prompt_tokens, fits = await self._count_prompt(request), True
+                room = replace(window, prompt=window.prompt or prompt_tokens).room
+                if cap and (room is None or room >= cap):
+                    room = cap // 2
+                if room is None or room < self._api.FEWEST_TOKENS:
+                    raise
+                self._notices.once("max_tokens", f"max_tokens is lowered for requests that it doesn't fit: {failure}")
+                request = replace(request, max_tokens=room)
+
+    async def _count_prompt(self, request: ModelRequest) -> int | None:
+        """By asking for the shortest reply. Raises the overflow if there is no room even for that."""
+        try:
+            shortest = await self._ask_with_retries(replace(request, max_tokens=self._api.FEWEST_TOKENS), None)
+        except ApiFailure as failure:
+            if failure.kind not in AFTER_A_LOW_CAP:
+                raise
+            return None
+        return shortest.reply.prompt_tokens
+
+    async def _ask_with_retries(self, request: ModelRequest, within_s: float | None) -> Generation:
         import tenacity  # late, so that the commands that only score run without it
 
         replies_seen = self.replies
@@ -69,38 +115,34 @@ class ModelClient:
             sleep=asyncio.sleep,
             reraise=True,
         )
-        try:
-            return await retrying(self._try_once, self._body_of(request), within_s)
-        except ApiFailure as failure:
-            raise self._final(failure) from None
+        return await retrying(self._try_once, request, within_s)
 
     async def control(self, request: ModelRequest, within_s: float | None) -> bool:
         """Whether the server responds, at the first try, to a request that no episode had a part in."""
         try:
             async with asyncio.timeout(within_s):
-                reply = await self._send(self._body_of(request))
+                reply = await self._send(request)
         except TimeoutError:
             return False
         except ApiFailure as failure:
-            # How some servers respond to a low cap.
-            return failure.kind in ("cut_call", "rejected")
+            return failure.kind in AFTER_A_LOW_CAP
         self.has_parsed_a_call |= bool(reply.calls)
         return True
 
-    async def _try_once(self, body: Json, within_s: float | None) -> tuple[Reply, float]:
+    async def _try_once(self, request: ModelRequest, within_s: float | None) -> Generation:
         while (pause_s := self._paused_until - time.monotonic()) > 0:
             await asyncio.sleep(_staggered(pause_s))
         started = time.monotonic()
         try:
             async with asyncio.timeout(within_s):
-                reply = await self._send(body)
+                reply = await self._send(request)
         except TimeoutError:
             raise OutOfTime from None
-        except ApiFailure as raw:
-            raise ApiFailure(raw.kind, one_line(self._credentials.hide(raw.detail)), raw.retry_after_s) from None
+        except ApiFailure as failure:
+            raise failure.reworded(one_line(self._credentials.hide(failure.detail))) from None
         self.replies += 1
         self.has_parsed_a_call |= bool(reply.calls)
-        return reply, time.monotonic() - started
+        return Generation(reply, time.monotonic() - started, request.max_tokens)
 
     def _body_of(self, request: ModelRequest) -> Json:
         policy = self._policy
@@ -108,8 +150,12 @@ class ModelClient:
         body = shared | self._api.body_of(request, policy)
         return {key: value for key, value in body.items() if value is not None} | policy.extra_body
 
-    async def _send(self, body: Json) -> Reply:
-        return self._read(self._credentials.hide_in_reply(await self._sdk.post(self._api.PATH, body)))
+    async def _send(self, request: ModelRequest) -> Reply:
+        raw = await self._sdk.post(self._api.PATH, self._body_of(request))
+        reply = self._read(self._credentials.hide_in_reply(raw))
+        if fault := reply.servers_fault(request.max_tokens):
+            raise ApiFailure("unreadable", f"the reply can't be used: {fault}")
+        return reply
 
     def _read(self, raw: bytes) -> Reply:
         text = raw.decode(errors="replace")
@@ -155,7 +201,8 @@ class ModelClient:
         """What every other request would meet too ends the run."""
         url, untried = self._credentials.shown_url, not (self.replies or self._proven)
         match failure.kind:
-            case "denied":
+            # Once the key has worked, a 403 is more likely a firewall's or a guardrail's view of one request.
+            case "denied" | "forbidden" if failure.kind == "denied" or not self.replies:
                 return InputError(f"{url} refused the API key ({failure}). Check OPENAI_API_KEY or --api-key.")
             case "not_found":
                 what = f"{self._api.PATH} or no model {self._policy.model!r}"
@@ -167,9 +214,7 @@ class ModelClient:
             case "rejected" if untried:
                 return InputError(f"{url} rejects the request ({failure})")
             case "context_overflow" if untried:
-                return InputError(
-                    f"the prompt doesn't fit the model's context ({failure}). Lower max_tokens, or serve a longer one."
-                )
+                return InputError(f"the prompt doesn't fit the model's context ({failure}). Serve a longer one.")
             case "not_json" if untried:
                 return InputError(f"{url} is not an OpenAI-compatible server ({failure})")
         return failure

@@ -41,7 +41,7 @@ class History:
             extends_previous=self._is_extended_by(reply),
             logprobs=reply.logprobs,
             malformed_calls=tuple(call.arguments for call in unusable),
-            calls_in_text=0 if calls or cut else reply.calls_in_text(self._tool_names),
+            calls_in_text=0 if calls or cut or not self._tool_names else reply.calls_in_text(self._tool_names),
             reasoning_items=tuple(item for item in reply.items if item["type"] == "reasoning"),
         )
         self.turns.append(turn)
@@ -49,6 +49,9 @@ class History:
 
     def answer(self, call: Call, observation: str) -> None:
         self.messages.append({"role": "tool", "tool_call_id": call.id, "content": observation})
+
+    def tell(self, text: str) -> None:
+        self.messages.append({"role": "user", "content": text})
 
     def _unique(self, given: str) -> str:
         # Nine letters and digits, which is all that Mistral's template takes.

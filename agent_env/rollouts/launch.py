@@ -7,8 +7,9 @@ from contextlib import aclosing
 
 from anyio.from_thread import start_blocking_portal
 
-from agent_env.env import KernelEnv, TaskName
+from agent_env.env import KernelEnv, TaskName, target_of, with_reward
 from agent_env.errors import AgentEnvError
+from agent_env.formulas import DEFAULT, Reward
 from agent_env.progress import show_progress
 from agent_env.rollouts.agent_loop import RolloutContext
 from agent_env.rollouts.client import ModelClient
@@ -20,7 +21,6 @@ from agent_env.rollouts.scheduler import Scheduler
 from agent_env.rollouts.sdk import Sdk
 from agent_env.rollouts.summary import RolloutStats, RolloutSummary
 from agent_env.runs.folder import RunWriter
-from agent_env.runs.rewards import Formula, find_formula
 
 REFRESH_S, LINE_EVERY_S = 0.25, 60.0
 
@@ -33,25 +33,28 @@ def rollout(
     policy: Policy,
     out: str | os.PathLike[str],
     samples: int = 1,
-    reward: str | Formula = "default",
+    reward: Reward = DEFAULT,
     progress: bool = False,
 ) -> RolloutSummary:
     """Have a model play `samples` episodes of each task, into the run folder `out`. The same call resumes the run.
 
     Args:
-        reward: The formula for the summary: a name, `module:function`, or a function of a verdict. The folder holds
-            measurements, so it can be read with any other.
+        reward: A formula to pay by in place of `env`'s. The folder also holds the measurements, so it can be read with
+            any other.
         progress: Show live counts on standard error.
 
     Raises `InputError` for a wrong option, URL or key, and `SetupError` if the scorer or the server keeps failing. The
     episodes that had ended are kept.
     """
+    env = with_reward(env, reward)
     plan, credentials = Plan.of(env, tasks, samples, policy), Credentials(endpoint, policy.extra_body)
-    stats, notices = RolloutStats(len(plan.tasks) * samples, find_formula(reward)), Notices()
+    stats, notices = RolloutStats(len(plan.tasks) * samples), Notices()
     config = plan.config(credentials)
-    env.reset(plan.tasks[0])  # refuses a machine with no target, before there is a folder
+    target_of(env)  # refuses a machine with no target, before there is a folder
+    # After the config, so that a run which only compiled its kernels can be resumed where there is a GPU.
+    plan = plan.on_the_machine_of(env)
     sdk = Sdk(endpoint, credentials)
-    with RunWriter(out, "rollout", config) as run:
+    with RunWriter(out, "rollout", config, plan.settings.formula, plan.settings.judge_rules) as run:
         again, proven = _count_stored(run, env, stats)
         client = ModelClient(sdk, endpoint, plan.policy, credentials, notices, proven=proven)
         context = RolloutContext(plan.policy, plan.settings.rules, client, stats, notices)

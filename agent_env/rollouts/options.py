@@ -78,6 +78,7 @@ class Policy(_Options):
     max_episode_tokens: int | None = Field(default=None, ge=16, description="for an episode's replies together")
     max_episode_s: float | None = Field(default=None, gt=0, description="for an episode's replies together")
     send_reasoning: bool = Field(default=True, description="it is stored either way")
+    tool_calls: bool = Field(default=True, description="without them, a reply's last code block is its submission")
     strict_tools: bool = False
     logprobs: bool = False
     token_ids: bool = False
@@ -100,4 +101,6 @@ class Policy(_Options):
     def _fits_the_api(self) -> Self:
         if self.token_ids and self.api == "responses":
             raise InputError("token_ids needs the chat API: the Responses API has no field for them")
+        if self.strict_tools and not self.tool_calls:
+            raise InputError("strict_tools constrains tool calls, so leave it out for a model that makes none")
         return self

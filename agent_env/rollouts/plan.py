@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from agent_env.env import KernelEnv, TaskName, settings_of
@@ -16,7 +16,7 @@ from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT
 from agent_env.runs.records import StoredEpisode
 from agent_env.settings import Settings
 from agent_env.tasks.catalog import load_task
-from agent_env.tools.prompt import prompt_messages
+from agent_env.tools.prompt import describe_machine, prompt_messages
 from agent_env.tools.schemas import tool_schemas
 
 
@@ -26,6 +26,8 @@ class Plan:
     samples: int
     policy: Policy
     settings: Settings
+    specs: str = ""
+    """The device, in the words of `get_gpu_specs`, for a model that can't call it."""
 
     @classmethod
     def of(cls, env: KernelEnv, tasks: TaskName | Iterable[TaskName], samples: int, policy: Policy) -> Self:
@@ -39,6 +41,8 @@ class Plan:
             raise InputError("a rollout needs at least one task")
         # Defaults are spelt out, so that naming one on resuming is no change.
         settings = settings_of(env)
+        if settings.tools.added and not policy.tool_calls:
+            raise InputError(f"a model with no tool calls can't use {', '.join(settings.tools.budgets)}: leave it out")
         turns = policy.max_turns or 2 * settings.rules.submissions + 4 + sum(settings.tools.budgets.values())
         scoring = settings.scoring.model_copy(update={"device": settings.scoring.device or "cuda"})
         return cls(
@@ -47,6 +51,11 @@ class Plan:
             policy.model_copy(update={"max_turns": turns}),
             settings.model_copy(update={"scoring": scoring}),
         )
+
+    def on_the_machine_of(self, env: KernelEnv) -> Self:
+        if self.policy.tool_calls:
+            return self
+        return replace(self, specs=describe_machine(env.machine(), self.settings.scoring.device or "cuda"))
 
     def prompt_for(self, task: Task) -> list[dict[str, str]]:
         settings, policy = self.settings, self.policy
@@ -58,6 +67,8 @@ class Plan:
             policy.system_template,
             policy.task_template,
             settings.tools.budgets,
+            tool_calls=policy.tool_calls,
+            specs=self.specs,
         )
 
     def config(self, credentials: Credentials) -> dict[str, Any]:
@@ -66,7 +77,8 @@ class Plan:
         for task in sorted(self.tasks, key=lambda task: task.id):
             prompts.update(json.dumps(self.prompt_for(task)).encode())
         return {
-            **self.policy.model_dump(),
+            # A stored config without the key had tool calls, and must compare as equal.
+            **self.policy.model_dump(exclude={"tool_calls"} if self.policy.tool_calls else None),
             "extra_body": credentials.storable_extra_body,
             "samples": self.samples,
             **self.settings.for_a_run(),

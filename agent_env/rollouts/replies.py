@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
 import pydantic_core
 
+from agent_env.rollouts import finish_reasons
 from agent_env.rollouts.options import Policy
 
 Json = dict[str, Any]
@@ -54,27 +55,51 @@ class Reply:
 
     @property
     def refused(self) -> bool:
-        return bool(self.message.get("refusal")) or self.finish_reason == "content_filter"
+        return bool(self.message.get("refusal")) or self._finish in finish_reasons.REFUSED
 
     def is_cut(self, cap: int | None) -> bool:
         """Some servers report a cut reply as whole, and even close its call's JSON, so the count is checked too."""
-        return self.finish_reason == "length" or bool(cap and (self.completion_tokens or 0) >= cap)
+        return self._finish in finish_reasons.CUT or bool(cap and (self.completion_tokens or 0) >= cap)
+
+    def servers_fault(self, cap: int | None) -> str | None:
+        """Why the way that it ends is not known to be the model's own, if it is not."""
+        if self.refused or self.is_cut(cap) or self._finish in finish_reasons.BAD_CALL:
+            return None
+        if not self._finish:
+            has_whole_calls = self.calls and not any(call.malformed for call in self.calls)
+            return None if has_whole_calls else "the server gave no finish reason"
+        if self._finish not in finish_reasons.STOPPED:
+            return f"the server ended it with {self.finish_reason}"
+        if self.calls or self.text.strip():
+            return None
+        if self._finish == "tool_calls":
+            return "its finish reason is tool_calls, but it holds none"
+        # A model that stops at once has still written the token that says so.
+        return "no token was generated" if self.completion_tokens == 0 else None
+
+    def without_calls(self) -> Self:
+        return replace(self, calls=(), items=tuple(item for item in self.items if item["type"] != "function_call"))
 
     def calls_in_text(self, tool_names: Sequence[str]) -> int:
-        return len(re.findall(CALL_IN_TEXT % "|".join(tool_names), self._answer))
+        return len(re.findall(CALL_IN_TEXT % "|".join(tool_names), self.answer))
 
     @property
     def invalid_json_in_text(self) -> bool:
         """A working parser leaves such a call in the text too, so it says nothing about the server."""
         try:
-            for opening in JSON_CALL.finditer(answer := self._answer):
+            for opening in JSON_CALL.finditer(answer := self.answer):
                 json.JSONDecoder().raw_decode(answer, opening.end())
         except (ValueError, RecursionError):
             return True
         return False
 
     @property
-    def _answer(self) -> str:
+    def _finish(self) -> str:
+        return (self.finish_reason or "").lower()
+
+    @property
+    def answer(self) -> str:
+        """The text after any reasoning that the server left in it."""
         return self.text.rpartition("</think>")[2]
 
 

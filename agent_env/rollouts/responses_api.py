@@ -53,7 +53,7 @@ def body_of(request: ModelRequest, policy: Policy) -> Json:
     return {
         "input": list(_input_of(request, policy.send_reasoning)),
         # Unlike Chat Completions, this API is strict unless it is told not to be.
-        "tools": [{"type": "function", "strict": False, **tool["function"]} for tool in request.tools],
+        "tools": [{"type": "function", "strict": False, **tool["function"]} for tool in request.tools] or None,
         "max_output_tokens": request.max_tokens,
         "store": False,
         "include": include or None,
@@ -100,7 +100,7 @@ def reply_in(document: Any) -> Reply:
         message={"role": "assistant", "content": text or None, **{key: value for key, value in kept.items() if value}},
         text=text,
         calls=calls,
-        finish_reason=_why_incomplete(response) or ("tool_calls" if calls else "stop"),
+        finish_reason=_finish_reason(response, bool(calls)),
         prompt_tokens=usage.input_tokens,
         completion_tokens=usage.output_tokens,
         logprobs=all_or_none([token.logprob for part in said for token in part.logprobs or []]),
@@ -113,8 +113,10 @@ def _thoughts_in(item: _Item) -> list[_Part]:
     return item.content or item.summary or []
 
 
-def _why_incomplete(response: _Response) -> str | None:
+def _finish_reason(response: _Response, has_calls: bool) -> str | None:
     """In the words of Chat Completions."""
-    if response.incomplete_details and response.incomplete_details.reason == "content_filter":
-        return "content_filter"
-    return "length" if "incomplete" in (response.status, *(item.status for item in response.output)) else None
+    if reason := response.incomplete_details and response.incomplete_details.reason:
+        return "length" if reason == "max_output_tokens" else reason
+    if "incomplete" in (response.status, *(item.status for item in response.output)):
+        return "length"
+    return response.status and ("tool_calls" if has_calls else "stop")

@@ -33,15 +33,15 @@ class Scheduler:
 
     async def _fill_slot(self, episodes: Iterator[tuple[Task, str]]) -> None:
         for task, episode_id in episodes:
-            episode = await self._play_one(task, episode_id)
+            episode, stop = await self._play_one(task, episode_id)
             # Shielded, so that an episode which has ended is kept even if another stops the run just then.
             await asyncio.shield(asyncio.to_thread(self._store, task, episode))
             self._context.stats.add(episode)
             if episode.outcome == "unmeasured":
                 self._tell_why_unmeasured(episode)
-            self._breaker.watch(episode)
+            self._breaker.watch(episode, stop)
 
-    async def _play_one(self, task: Task, episode_id: str) -> StoredEpisode:
+    async def _play_one(self, task: Task, episode_id: str) -> tuple[StoredEpisode, Stop]:
         episode = self._env.reset(task)
         loop = AgentLoop(episode_id, episode, self._plan.prompt_for(task), self._context)
         if not self._latest or self._latest[0] is not task:
@@ -57,7 +57,8 @@ class Scheduler:
             validation.cancel()
         if verdict.status == "task_error":
             stop = Stop("task_error", one_line(verdict.cause))
-        return loop.record(stop or await loop.play())
+        stop = stop or await loop.play()
+        return loop.record(stop), stop
 
     def _store(self, task: Task, episode: StoredEpisode) -> None:
         self._run.add_task(task)

@@ -51,7 +51,7 @@ class Sdk:
             failure = failure_of(error.status_code, response.text, response.headers)
             # The SDK follows a redirect, and may drop the body or the key on the way.
             if response.history:
-                failure.detail = f"it redirects to {response.url}, which gives {failure.detail}"
+                failure = failure.reworded(f"it redirects to {response.url}, which gives {failure.detail}")
             raise failure from None
         except openai.APIConnectionError as error:
             cause = error.__cause__ or error

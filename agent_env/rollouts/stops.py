@@ -26,3 +26,5 @@ NOT_THE_MODELS_FAULT = SERVERS_FAULT | {"scorer_error", "task_error"}
 class Stop:
     reason: StopReason
     detail: str = ""
+    of_the_task: bool = False
+    """The server refused this text, and may well take other tasks'."""

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from agent_env.records import Record
 from agent_env.runs.records import StoredEpisode
-from agent_env.runs.rewards import Formula, stored_episode_reward
+from agent_env.runs.rewards import stored_episode_reward
 
 
 class RolloutSummary(Record):
@@ -30,8 +30,8 @@ class RolloutSummary(Record):
 
 
 class RolloutStats:
-    def __init__(self, planned: int, formula: Formula) -> None:
-        self.planned, self._formula = planned, formula
+    def __init__(self, planned: int) -> None:
+        self.planned = planned
         self.busy = Counter[str]()
         self._counts, self._stop_reasons, self._statuses = Counter[str](), Counter[str](), Counter[str]()
         self._rewards, self._reward_sum = 0, 0.0
@@ -58,7 +58,7 @@ class RolloutStats:
                 prompt_tokens=turn.prompt_tokens or 0,
                 completion_tokens=turn.completion_tokens or 0,
             )
-        if (reward := stored_episode_reward(episode, self._formula)) is not None:
+        if (reward := stored_episode_reward(episode)) is not None:
             self._rewards, self._reward_sum = self._rewards + 1, self._reward_sum + reward
 
     def summary(self) -> RolloutSummary:

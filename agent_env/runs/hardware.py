@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from agent_env.errors import InputError
-from agent_env.records import Device
+from agent_env.records import Device, Verdict
 from agent_env.runs.records import StoredEpisode
 
 log = logging.getLogger("agent_env")
@@ -31,11 +31,17 @@ class HardwareLog:
                 self._seen.add((device, name))
 
 
+def hardware_of(verdict: Verdict) -> str | None:
+    if not (machine := verdict.machine):
+        return None
+    return machine.gpu.name if machine.gpu and verdict.device == "cuda" else machine.cpu
+
+
 def _timed_on(episode: StoredEpisode) -> set[tuple[Device, str]]:
     return {
-        (verdict.device, machine.gpu.name if machine.gpu and verdict.device == "cuda" else machine.cpu)
+        (verdict.device, name)
         for submission in episode.submissions
-        if (verdict := submission.verdict) and verdict.kernel and (machine := verdict.machine)
+        if (verdict := submission.verdict) and verdict.kernel and (name := hardware_of(verdict)) is not None
     }
 
 

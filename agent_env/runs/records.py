@@ -1,10 +1,10 @@
-"""What a run folder holds. Measurements only: rewards are derived, so a new formula needs no GPU."""
+"""What a run folder holds. Each reward is stored with its measurements, so another formula needs no GPU."""
 
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, Self
 
 from pydantic import Field
 
-from agent_env.records import Pay, Record, Verdict
+from agent_env.records import CallCost, Pay, Record, Verdict
 
 # Of the rows that a run is exported as. Here, since `exports` writes them and `transcripts` reads them.
 EXPORT_VERSION: Final = 1
@@ -12,16 +12,24 @@ Repair = Literal["none", "unique", "ambiguous"]
 # Values of `matched_by` that rest on likeness, and so can name a near twin of the task.
 INFERRED = ("signature", "names")
 Outcome = Literal["measured", "unmeasured", "skipped"]
+# The stop reason of an episode that a server still holds, or held when it stopped.
+UNDER_WAY: Final = "under_way"
 
 
 class Manifest(Record):
     """`run.json`."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     kind: str = Field(description="the command that wrote it")
     created: str
     version: str
+    judge_rules: int = Field(description="the version of the rules that its submissions were judged by")
+    reward_formula: str = Field(description="the name of the formula that paid them")
     config: dict[str, Any] = Field(description="all that shapes the episodes, and never a key")
+
+    def baseline_of(self, verdict: Verdict) -> str:
+        """The option that was chosen. Under `best` the mode differs by task, and the speedups are still of one kind."""
+        return str(self.config.get("rules", {}).get("baseline") or verdict.baseline_mode or "eager")
 
 
 class StoredSubmission(Record):
@@ -52,6 +60,10 @@ class Turn(Record):
     malformed_calls: tuple[str, ...] = Field(default=(), description="arguments as written, where `messages` has {}")
     calls_in_text: int = Field(default=0, description="tool calls that the server left unparsed")
     reasoning_items: tuple[dict[str, Any], ...] = Field(default=(), description="as the Responses API gave them")
+    tool_costs: tuple[CallCost, ...] = Field(default=(), description="of its calls of added tools")
+
+    def with_cost(self, cost: CallCost | None) -> Self:
+        return self.model_copy(update={"tool_costs": (*self.tool_costs, cost)}) if cost else self
 
 
 class StoredEpisode(Record):
@@ -73,5 +85,9 @@ class StoredEpisode(Record):
     source: str | None = Field(default=None, description="the transcript's file")
     source_line: int | None = None
     source_format: str | None = None
+    source_task_id: str | None = Field(default=None, description="the task that the transcript named, known or not")
+    source_step: int | None = Field(default=None, description="the training step, by the trainer or the transcript")
+    source_score: float | None = Field(default=None, description="what it had earned before it was rescored")
     matched_by: str | None = Field(default=None, description="how the task was found, for a transcript")
     match_evidence: str = ""
+    recorded_at: float | None = Field(default=None, description="by a server or a trainer, in seconds since 1970")

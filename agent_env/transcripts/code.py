@@ -1,22 +1,16 @@
 """Finds the code to score in a transcript, and whether the transcript was cut off."""
 
-import json
-import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from agent_env.runs.records import StoredSubmission
 from agent_env.runs.truncation import has_truncation_mark
-from agent_env.syntax import tree_of
 from agent_env.tasks.table import python_text
 from agent_env.tools.schemas import SUBMIT
-from agent_env.transcripts.fences import FencedBlock, fenced_blocks
-from agent_env.transcripts.records import Message, ParsedTranscript
+from agent_env.transcripts.blocks import DEFINES_MODEL, blocks_of, is_python, last_code_block
+from agent_env.transcripts.records import Message, ParsedTranscript, ToolUse
 from agent_env.transcripts.repair.search import restore_indentation
-
-DEFINES_MODEL = re.compile(r"^[ \t]*+(?:class[ \t]+ModelNew\b|ModelNew[ \t]*=(?!=))", re.MULTILINE)
-# `cat > kernel.py << 'EOF'` parses as Python too.
-HERE_DOCUMENT = re.compile(r"""[^\n<]*+<< ?['"]?(\w++)[^\n]*+\n(.*?\n)\1$""", re.DOTALL | re.MULTILINE)
+from agent_env.transcripts.workspace.replay import Replay
 
 
 class FoundCode(NamedTuple):
@@ -27,17 +21,21 @@ class FoundCode(NamedTuple):
     """What shows that the transcript is unfinished, if anything does."""
 
 
-def find_code(transcript: ParsedTranscript) -> FoundCode:
+def find_code(transcript: ParsedTranscript, submit_tools: Collection[str] = ()) -> FoundCode:
+    """`submit_tools` are other harnesses' names for the tool that submits."""
     notes: list[str] = []
+    submit_tools, listed = {SUBMIT, *submit_tools}, transcript.submissions
+    replay = Replay(transcript.uses if listed is None else (), submit_tools)
     submissions = []
-    for submission in _calls(transcript, notes) if transcript.submissions is None else transcript.submissions:
+    for submission in _calls(transcript, submit_tools, replay, notes) if listed is None else listed:
         if not transcript.verbatim and has_truncation_mark(submission.kernel_code):
             notes.append("a submission has a truncation mark")
         else:
             submissions.append(submission if transcript.verbatim else _repaired(submission))
-    if not submissions and (draft := _last_draft(transcript, notes)):
-        submissions.append(draft)
-    cut = transcript.cut or ("" if transcript.submissions else _signs_of_a_cut(transcript.messages))
+    if not submissions and not transcript.ending:
+        submissions = [_repaired(draft) for draft in _drafts(transcript, submit_tools, replay, notes)]
+    ended = transcript.submissions or transcript.ending
+    cut = transcript.cut or ("" if ended else _signs_of_a_cut(transcript.messages, submit_tools))
     return FoundCode(tuple(submissions), tuple(dict.fromkeys(notes)), cut)
 
 
@@ -47,26 +45,26 @@ def texts_of(message: Message) -> list[str]:
     return [python_text(text) for text in texts if text and isinstance(text, str)]
 
 
-def _calls(transcript: ParsedTranscript, notes: list[str]) -> Iterator[StoredSubmission]:
+def _calls(
+    transcript: ParsedTranscript, submit_tools: Collection[str], replay: Replay, notes: list[str]
+) -> Iterator[StoredSubmission]:
     if any(turn.malformed_calls for turn in transcript.turns):
-        notes.append("a call's arguments are cut off or are not a JSON object")
+        notes.append("a call's arguments are cut off or malformed")
     cut_replies = {turn.message for turn in transcript.turns if turn.cut}
-    for index, message in _replies(transcript):
-        for call in message.get("tool_calls") or ():
-            if call["function"]["name"] != SUBMIT:
-                continue
-            code = _code_in(json.loads(call["function"]["arguments"]))
-            # Some servers close the arguments of a call that they cut, so it looks whole.
-            if code and index in cut_replies and not (DEFINES_MODEL.search(code) and _is_python(code)):
-                notes.append("a call's code is cut off")
-            elif code is not None:
-                yield StoredSubmission(kernel_code=code, message=index, call_id=call["id"])
-            elif not notes:
-                notes.append(f"a call of {SUBMIT} has no kernel_code")
-
-
-def _is_python(code: str) -> bool:
-    return tree_of(restore_indentation(python_text(code)).code) is not None
+    for number, use in enumerate(transcript.uses):
+        if use.name not in submit_tools:
+            continue
+        code = _code_in(use.arguments)
+        if code is None and (file := replay.submitted.get(number)):
+            code = file.code
+            notes.extend(filter(None, [file.problem]))
+        # Some servers close the arguments of a call that they cut, so it looks whole.
+        if code and use.message in cut_replies and not (DEFINES_MODEL.search(code) and is_python(code)):
+            notes.append("a call's code is cut off")
+        elif code is not None:
+            yield StoredSubmission(kernel_code=code, message=use.message, call_id=use.id)
+        elif not notes:
+            notes.append(f"a call of {use.name} has no kernel_code")
 
 
 def _code_in(arguments: dict[str, Any]) -> str | None:
@@ -74,38 +72,62 @@ def _code_in(arguments: dict[str, Any]) -> str | None:
     if isinstance(code := arguments.get("kernel_code"), str):
         return code
     found = [value for value in arguments.values() if isinstance(value, str) and DEFINES_MODEL.search(value)]
-    return found[0] if len(found) == 1 else None
+    if len(found) != 1:
+        return None
+    # A tool that takes a free answer gets a fenced block with prose around it.
+    return found[0] if is_python(found[0]) else last_code_block(found[0]) or found[0]
 
 
-def _last_draft(transcript: ParsedTranscript, notes: list[str]) -> StoredSubmission | None:
-    for index, message in reversed(_replies(transcript)):
-        for text in reversed([*texts_of(message), *_given_to_other_tools(message)]):
-            if "ModelNew" in text and (code := _last_block(text, bool(transcript.cut), notes)):
-                return _repaired(StoredSubmission(kernel_code=code, message=index, draft=True))
+def _drafts(
+    transcript: ParsedTranscript, submit_tools: Collection[str], replay: Replay, notes: list[str]
+) -> Iterator[StoredSubmission]:
+    """One for each turn. Where an agent worked on a file, its prose only quotes from that."""
+    prompts = [text for message in transcript.messages if message["role"] == "user" for text in texts_of(message)]
+    file = replay.result("\n".join(prompts))
+    given: dict[int, list[ToolUse]] = {}
+    for number, use in enumerate(transcript.uses):
+        if use.name not in submit_tools and number not in replay.followed:
+            given.setdefault(use.message, []).append(use)
+    for replies in _turns(transcript.messages):
+        if file and file.message in replies:
+            notes.append(file.problem or f"the code is the file {file.name}")
+            if file.code is not None:
+                yield StoredSubmission(kernel_code=file.code, message=file.message, draft=True)
+        elif replay.writers.isdisjoint(replies):
+            drafts = (_draft_in(transcript, index, given.get(index, []), notes) for index in reversed(replies))
+            if draft := next(filter(None, drafts), None):
+                yield draft
+
+
+def _turns(messages: tuple[Message, ...]) -> Iterator[list[int]]:
+    """The replies from one prompt or piece of feedback to the next. The result of a call is neither."""
+    replies: list[int] = []
+    for index, message in enumerate(messages):
+        if message["role"] == "assistant":
+            replies.append(index)
+        elif replies and (message["role"] != "tool" or not messages[replies[-1]].get("tool_calls")):
+            yield replies
+            replies = []
+    yield replies
+
+
+def _draft_in(
+    transcript: ParsedTranscript, index: int, uses: list[ToolUse], notes: list[str]
+) -> StoredSubmission | None:
+    messages = transcript.messages
+    cut = bool(transcript.cut) and not any(each["role"] == "user" for each in messages[index:-1])
+    texts = [(text, "") for text in texts_of(messages[index])]
+    texts += [(python_text(code), use.name) for use in uses if (code := _code_in(use.arguments))]
+    for text, tool in reversed(texts):
+        if code := last_code_block(text, prompt=_prompt_of(messages, index), cut=cut, notes=notes):
+            if tool:
+                notes.append(f"the code was given to {tool}. If that tool submits, name it with --submit-tool")
+            return StoredSubmission(kernel_code=code, message=index, draft=True)
     return None
 
 
-def _last_block(text: str, cut: bool, notes: list[str]) -> str | None:
-    blocks = fenced_blocks(text)
-    for block in reversed(blocks or [FencedBlock(text, closed=not cut)]):
-        if not DEFINES_MODEL.search(block.code):
-            continue
-        if not block.whole:
-            notes.append("a block that defines ModelNew is cut")
-        # Without a fence, only parsing tells a file from prose around a part of one.
-        elif blocks or _is_python(block.code):
-            return block.code
-        else:
-            notes.append("ModelNew is defined outside any block, in text that is not Python")
-    return None
-
-
-def _given_to_other_tools(message: Message) -> Iterator[str]:
-    """Agents of other harnesses write their kernel to a file, or hand it to a tool of another name."""
-    for call in message.get("tool_calls") or ():
-        if call["function"]["name"] != SUBMIT and (code := _code_in(json.loads(call["function"]["arguments"]))):
-            written = HERE_DOCUMENT.match(code := python_text(code))
-            yield written[2] if written else code
+def _prompt_of(messages: tuple[Message, ...], reply: int) -> str:
+    return "".join(texts_of(messages[reply - 1])[-1:]) if reply else ""
 
 
 def _repaired(submission: StoredSubmission) -> StoredSubmission:
@@ -115,24 +137,21 @@ def _repaired(submission: StoredSubmission) -> StoredSubmission:
     return submission.model_copy(update={"kernel_code": code, **changes})
 
 
-def _replies(transcript: ParsedTranscript) -> list[tuple[int, Message]]:
-    return [(index, message) for index, message in enumerate(transcript.messages) if message["role"] == "assistant"]
-
-
-def _signs_of_a_cut(messages: tuple[Message, ...]) -> str:
+def _signs_of_a_cut(messages: tuple[Message, ...], submit_tools: Collection[str]) -> str:
     if not messages:
         return ""
-    calls = [call["function"]["name"] for message in messages for call in message.get("tool_calls") or ()]
+    calls = {call["function"]["name"] for message in messages for call in message.get("tool_calls") or ()}
     last = messages[-1]
     if last["role"] != "assistant":
         # An episode ends on the answer to its last submission.
-        if SUBMIT in calls or (last["role"] == "user" and any(each["role"] == "assistant" for each in messages)):
+        replied = any(each["role"] == "assistant" for each in messages)
+        if not calls.isdisjoint(submit_tools) or (last["role"] == "user" and replied):
             return ""
         return "it ends before the model's reply"
     if last.get("tool_calls"):
         names = [call["function"]["name"] for call in last["tool_calls"]]
-        return "" if SUBMIT in names else f"it ends on a call of {names[-1]}"
+        return "" if set(names) & set(submit_tools) else f"it ends on a call of {names[-1]}"
     if not (last.get("content") or "").strip():
         return "it ends in the model's reasoning" if texts_of(last) else ""
-    blocks = fenced_blocks(python_text(last["content"]))
+    blocks = blocks_of(python_text(last["content"]), _prompt_of(messages, len(messages) - 1))
     return "it ends inside a code block" if blocks and not blocks[-1].closed else ""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from agent_env.runs.records import StoredEpisode
 from agent_env.runs.rewards import stored_episode_reward
 from agent_env.transcripts.code import find_code
 from agent_env.transcripts.matching.matcher import Matcher
+from agent_env.transcripts.matching.reference import without_examples
 from agent_env.transcripts.records import Entry, Finding, ParsedTranscript
 
 REPAIRS = ("none", "unique", "ambiguous")
@@ -21,15 +23,19 @@ class PreparedEpisode(NamedTuple):
     episode: StoredEpisode
     task: Task | None
     unfinished: bool
+    masked: bool = False
+    """It stays unmeasured whatever its submissions earn."""
 
 
-def prepare(entry: Entry, matcher: Matcher) -> PreparedEpisode:
+def prepare(entry: Entry, matcher: Matcher, submit_tools: Collection[str] = ()) -> PreparedEpisode:
     transcript = entry.transcript
     origin = {"id": entry.id, "source": entry.source, "source_line": entry.line, "source_format": transcript.format}
     if transcript.problem:
         skipped = {"stop_reason": "unreadable", "detail": transcript.problem, "outcome": "skipped"}
         return PreparedEpisode(StoredEpisode.model_validate({"group_id": "unreadable"} | origin | skipped), None, False)
-    code = find_code(transcript)
+    code = find_code(transcript, submit_tools)
+    if transcript.submissions is None:
+        code = code._replace(submissions=without_examples(transcript.messages, code.submissions))
     task, matched_by, evidence = matcher.match(entry, code.submissions)
     if not code.submissions:
         stop_reason, cause = "no_code", "it has no submission, and no whole block that defines ModelNew"
@@ -47,6 +53,9 @@ def prepare(entry: Entry, matcher: Matcher) -> PreparedEpisode:
             "turns": transcript.turns,
             "submissions": code.submissions,
             "pay": transcript.pay,
+            "source_task_id": transcript.task_id,
+            "source_step": transcript.step,
+            "source_score": transcript.score,
             "stop_reason": "unfinished" if code.cut and (task or not code.submissions) else stop_reason,
             "detail": "; ".join(filter(None, (cause, code.cut, *code.notes))),
             "outcome": "unmeasured" if task and code.submissions else "skipped",
@@ -54,7 +63,14 @@ def prepare(entry: Entry, matcher: Matcher) -> PreparedEpisode:
             "match_evidence": evidence,
         }
     )
-    return PreparedEpisode(episode, task, bool(code.cut))
+    ending = transcript.ending
+    # One that was skipped for want of a task is the only kind that rescoring may bring in.
+    if not ending or (code.submissions if ending.outcome == "skipped" else not task):
+        return PreparedEpisode(episode, task, bool(code.cut))
+    kept = ending.model_dump() | {"detail": ending.detail or (episode.detail if ending.outcome == "skipped" else "")}
+    if code.submissions:
+        kept["outcome"] = "unmeasured"
+    return PreparedEpisode(episode.model_copy(update=kept), task, bool(code.cut), ending.outcome == "unmeasured")
 
 
 def finding_of(prepared: PreparedEpisode) -> Finding:

@@ -1,11 +1,12 @@
 """The one record behind every format, and what is said of it afterwards."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import Field
 
 from agent_env.records import Pay, Record, Status, Task
-from agent_env.runs.records import Repair, StoredSubmission, Turn
+from agent_env.runs.records import Outcome, Repair, StoredSubmission, Turn
 
 Message = dict[str, Any]
 MatchedBy = Literal["option", "map", "task_id", "reference", "signature", "names", "unmatched", "ambiguous"]
@@ -13,6 +14,33 @@ MatchedBy = Literal["option", "map", "task_id", "reference", "signature", "names
 
 class Unreadable(Exception):
     """A record is not what its format calls for. The message says how."""
+
+
+@dataclass
+class ToolUse:
+    """A call and what came of it, with what some logs record beside their messages."""
+
+    message: int
+    """The reply that made it, or that handed the work to a subagent."""
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    folder: str = ""
+    """The agent's working directory."""
+    result: str | None = None
+    failed: bool = False
+    file: tuple[str, str] | None = None
+    """The path and the whole text of the file that it read or changed, as it left it."""
+    after_a_gap: bool = False
+    """A part of the log before it is damaged, and may have held other calls."""
+
+
+class Ending(Record):
+    """How one of our own episodes ended, which scoring it again must not change."""
+
+    outcome: Outcome = Field(description="`unmeasured` only where no verdict could make up for it")
+    stop_reason: str
+    detail: str = ""
 
 
 class ParsedTranscript(Record):
@@ -28,6 +56,10 @@ class ParsedTranscript(Record):
     submissions: tuple[StoredSubmission, ...] | None = Field(default=None, description="where the format lists them")
     verbatim: bool = Field(default=False, description="we recorded it, so bad indentation is the model's own")
     turns: tuple[Turn, ...] = ()
+    uses: tuple[ToolUse, ...] = ()
+    ending: Ending | None = None
+    step: int | None = None
+    score: float | None = None
     pay: Pay = "best"
     problem: str = Field(default="", description="why it can't be read")
 

@@ -1,13 +1,11 @@
 """Scores prepared episodes, many at once, into a run folder."""
 
-import hashlib
-import json
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 
-from agent_env.env import KernelEnv, capacity_of
+from agent_env.env import CLUSTER_THREADS, KernelEnv, capacity_of
 from agent_env.errors import SetupError
 from agent_env.records import Task, Verdict
 from agent_env.runs.folder import RunWriter
@@ -16,6 +14,7 @@ from agent_env.transcripts.episodes import PreparedEpisode
 
 # Enough that one slow build at the head of the queue leaves the scorer busy with the rest.
 QUEUED = 256
+CAPACITY_EVERY_S = 1.0
 FAILURES_IN_A_ROW = 10
 
 
@@ -26,36 +25,34 @@ class RunScorer:
 
     def score(self, episodes: Iterable[PreparedEpisode]) -> Generator[PreparedEpisode, None, None]:
         """In the order given. Each is stored as soon as it is scored, whatever is still ahead of it."""
-        capacity = capacity_of(self._env)
-        threads, queue = ThreadPoolExecutor(capacity), deque[Future[PreparedEpisode]]()
+        # A thread is only started when there is work for it.
+        threads = ThreadPoolExecutor(max(capacity_of(self._env), CLUSTER_THREADS))
+        queue, running = deque[Future[PreparedEpisode]](), set[Future[PreparedEpisode]]()
         try:
-            for prepared in self._without_doubles(episodes) if len(self._run) else episodes:
+            for prepared in episodes:
+                while True:
+                    while queue and queue[0].done():
+                        yield queue.popleft().result()
+                    # Asked each time, since a cluster's nodes come and go.
+                    capacity, running = capacity_of(self._env), {each for each in running if not each.done()}
+                    if len(running) < capacity and len(queue) < capacity + QUEUED:
+                        break
+                    wait(running, CAPACITY_EVERY_S, FIRST_COMPLETED)
                 queue.append(threads.submit(self._finish, prepared))
-                while queue and (len(queue) >= capacity + QUEUED or queue[0].done()):
-                    yield queue.popleft().result()
+                running.add(queue[-1])
             while queue:
                 yield queue.popleft().result()
         finally:
             self._stopped.set()
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _without_doubles(self, episodes: Iterable[PreparedEpisode]) -> Iterator[PreparedEpisode]:
-        """Renaming a file or deleting a row changes ids, so a transcript would stay under its old id too."""
-        ids, places = set[str](), dict[bytes, str]()
-        for prepared in episodes:
-            ids.add(prepared.episode.id)
-            places[_digest(prepared.episode)] = prepared.episode.id
-            yield prepared
-        for old in self._run.episodes():
-            if old.id not in ids and old.messages and (place := places.get(_digest(old))):
-                emptied = {"messages": (), "turns": (), "submissions": (), "outcome": "skipped"}
-                self._run.put(old.model_copy(update=emptied | {"stop_reason": "moved", "detail": f"it is now {place}"}))
-
     def _finish(self, prepared: PreparedEpisode) -> PreparedEpisode:
         episode, task = prepared.episode, prepared.task
         stored = self._run.episode(episode.id)
         if task and episode.outcome != "skipped":
             episode = self._with_verdicts(episode, task, _measured_before(stored, task))
+        if prepared.masked:
+            episode = episode.model_copy(update={"outcome": "unmeasured"})
         if episode != stored:
             if task:
                 self._run.add_task(task)
@@ -67,7 +64,7 @@ class RunScorer:
         for code in codes:
             verdicts[code] = verdicts.get(code) or self._verdict(task, code)
         scored = tuple(each.model_copy(update={"verdict": verdicts[each.kernel_code]}) for each in episode.submissions)
-        outcome = "unmeasured" if any(verdicts[code].reward is None for code in codes) else "measured"
+        outcome = "measured" if all(verdicts[code].measured for code in codes) else "unmeasured"
         return episode.model_copy(update={"submissions": scored, "outcome": outcome})
 
     def _verdict(self, task: Task, code: str) -> Verdict:
@@ -84,13 +81,9 @@ class RunScorer:
         return verdict
 
 
-def _digest(episode: StoredEpisode) -> bytes:
-    return hashlib.sha256(json.dumps(episode.messages).encode()).digest()
-
-
 def _measured_before(stored: StoredEpisode | None, task: Task) -> dict[str, Verdict]:
     """By their code, since the file or the task may have been edited."""
     if not stored or (stored.task_id, stored.task_sha256) != (task.id, task.sha256):
         return {}
     verdicts = {each.kernel_code: each.verdict for each in stored.submissions}
-    return {code: verdict for code, verdict in verdicts.items() if verdict and verdict.reward is not None}
+    return {code: verdict for code, verdict in verdicts.items() if verdict and verdict.measured}

@@ -17,12 +17,14 @@ import pytest
 import ray
 
 from agent_env import InputError, KernelEnv, SetupError
+from agent_env.cluster import driver_pool
 from agent_env.cluster import pool as ray_pool
 from agent_env.cluster.places import MARK
 from agent_env.execution.pool import Attempt
-from agent_env.jobs import ValidateJob
+from agent_env.jobs import BaselineJob, ValidateJob
 from agent_env.sandbox.host.gpus import visible_gpus
 from tests.cluster.acting_executor import ActingExecutor
+from tests.cluster.edited_executor import edited_executor
 from tests.cluster.light_executor import light_executor
 from tests.kernels import ROOT, at_first_call, behaviour, drift_task, task
 from tests.rigs import light_image
@@ -41,6 +43,12 @@ def nodes():
     yield nodes
     ray.shutdown()
     nodes.close()
+
+
+@pytest.fixture
+def connected(nodes):
+    """As a trainer is. The pool is then in this process, where a test can change its patience and look into it."""
+    ray.init(nodes.address)
 
 
 @pytest.fixture
@@ -75,15 +83,23 @@ def scenes_under_load(env):
 
 
 def workers():
-    """The sandboxes' processes. No others can be seen from here."""
+    return processes_running(b"agent_env.sandbox.worker")
+
+
+def drivers():
+    return processes_running(b"agent_env.cluster.driver")
+
+
+def processes_running(module):
+    """Only the test's own can be seen from here."""
     found = set()
     for pid in parents():
         with suppress(OSError):
-            found |= {pid} if b"agent_env.sandbox.worker" in Path(f"/proc/{pid}/cmdline").read_bytes() else set()
+            found |= {pid} if module in Path(f"/proc/{pid}/cmdline").read_bytes() else set()
     return found
 
 
-def test_all_nodes_report_the_same_baseline(nodes, monkeypatch):
+def test_all_nodes_report_the_same_baseline(nodes, connected, monkeypatch):
     """The caches are off, so only the cluster's head can carry a profile from one node to another."""
     monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 600)
     nodes.add()
@@ -93,6 +109,21 @@ def test_all_nodes_report_the_same_baseline(nodes, monkeypatch):
         first, second = (actor.run(Attempt(job, "", alone=False)) for actor in env._start().executor.pool.ready())
     assert first.status == "correct", first.feedback
     assert first.baseline == second.baseline
+
+
+@pytest.mark.full
+def test_a_reset_has_one_node_prepare_the_baseline_for_all(nodes, connected, monkeypatch, tmp_path):
+    monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 600)
+    nodes.add()
+    log = tmp_path / "log"
+    notes = f"import time\ntorch.compile = lambda model: open({str(log)!r}, 'a').write('try ') / 0"
+    job = BaselineJob(task=task("time.sleep(0.02); return x * 2", extra=notes))
+    with KernelEnv(ray=nodes.address, device="cpu", sandbox="none", baseline="best", reuse="builds") as env:
+        env.reset(job.task)
+        wait_until(log.exists, 600)
+        first, second = (actor.run(Attempt(job, "", alone=False)) for actor in env._start().executor.pool.ready())
+    assert first.forms == second.forms and "ZeroDivisionError" in first.forms["compile"]
+    assert log.read_text().split() == ["try"] * 2
 
 
 def submission(number):
@@ -111,7 +142,7 @@ def submission(number):
 
 
 @pytest.mark.parametrize("count", [12, pytest.param(100, marks=pytest.mark.full)])
-def test_a_node_is_killed_among_real_submissions(nodes, caplog, monkeypatch, count):
+def test_a_node_is_killed_among_real_submissions(nodes, connected, caplog, monkeypatch, count):
     monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 600)
     doomed, cases = nodes.add(), [submission(number) for number in range(count)]
     with (
@@ -131,7 +162,41 @@ def test_a_node_is_killed_among_real_submissions(nodes, caplog, monkeypatch, cou
     for verdict, (_, status, mark) in zip(verdicts, cases, strict=True):
         assert (verdict.status, mark in verdict.cause) == (status, True), verdict.feedback
     wait_until(lambda: not workers())
-    assert not ray.is_initialized()
+
+
+def test_the_caller_outlives_the_head_and_rejoins_a_new_one(nodes, gpu_node, tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("RAY_gcs_rpc_server_reconnect_timeout_s", "5")
+    monkeypatch.setattr(driver_pool, "REJOIN_EVERY_S", 0.5)
+    gpu_node()
+    with ThreadPoolExecutor() as pool, KernelEnv(ray=nodes.address, reuse="builds") as env:
+        env.machine()
+        waiting = pool.submit(env.score, TASK, f"wait for {tmp_path / 'go'}")
+        nodes.kill_all()
+        wait_until(lambda: "Lost the Ray cluster" in caplog.text, 120)
+        (tmp_path / "go").touch()
+        nodes.start_head()
+        node = gpu_node()
+        assert scene_of(waiting.result()).node_id == node.node_id
+        monkeypatch.setattr(driver_pool, "PATIENCE_S", 0)
+        nodes.kill_all()
+        wait_until(lambda: not drivers(), 120)  # an actor outlives its node for a moment, and would answer
+        with pytest.raises(SetupError, match="has not come back: no Ray cluster answers"):
+            env.score(TASK, "pass")
+    assert not drivers() and not ray.is_initialized()
+
+
+@pytest.mark.full
+def test_a_cluster_that_comes_back_with_other_gpus_gives_no_verdict(nodes, gpu_node, monkeypatch):
+    monkeypatch.setenv("RAY_gcs_rpc_server_reconnect_timeout_s", "5")
+    gpu_node()
+    with KernelEnv(ray=nodes.address) as env:
+        env.machine()
+        nodes.kill_all()
+        wait_until(lambda: not drivers(), 120)
+        nodes.start_head()
+        gpu_node("A100")
+        with pytest.raises(SetupError, match=r"came back with A100 .* and had H100"):
+            env.score(TASK, "pass")
 
 
 @pytest.mark.full
@@ -181,7 +246,9 @@ def test_gpus_that_are_all_held_give_an_error_and_are_used_once_free(nodes, gpu_
 
 
 @pytest.mark.full
-def test_work_waits_for_a_marked_node_to_join_and_keeps_its_verdicts(nodes, gpu_node, tmp_path, caplog, monkeypatch):
+def test_work_waits_for_a_marked_node_to_join_and_keeps_its_verdicts(
+    nodes, connected, gpu_node, tmp_path, caplog, monkeypatch
+):
     gpu_node("a trainer's")
     first = gpu_node(gpus=2, resources={MARK: 1})
     with KernelEnv(ray=nodes.address) as env, ThreadPoolExecutor() as pool:
@@ -203,7 +270,7 @@ def test_work_waits_for_a_marked_node_to_join_and_keeps_its_verdicts(nodes, gpu_
 
 
 @pytest.mark.full
-def test_work_leaves_a_node_that_falls_silent(nodes, gpu_node, monkeypatch):
+def test_work_leaves_a_node_that_falls_silent(nodes, connected, gpu_node, monkeypatch):
     monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 120)
     by_id = {node.node_id: node for node in (gpu_node(), gpu_node())}
     with KernelEnv(ray=nodes.address, reuse="builds") as env:
@@ -217,7 +284,7 @@ def test_work_leaves_a_node_that_falls_silent(nodes, gpu_node, monkeypatch):
 
 
 @pytest.mark.full
-def test_a_mixed_cluster_is_refused(nodes, gpu_node, monkeypatch):
+def test_a_mixed_cluster_is_refused(nodes, connected, gpu_node, monkeypatch):
     monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 120)
     gpu_node("A100"), gpu_node("H100")
     with KernelEnv(ray=nodes.address) as env, pytest.raises(SetupError, match=r"mixes A100 .* and H100"):
@@ -250,13 +317,14 @@ def test_a_submission_that_ends_its_actor_earns_0_and_harms_no_other(nodes, gpu_
 
 @pytest.mark.full
 def test_broken_nodes_are_named_and_cost_no_verdict(nodes, gpu_node, caplog, monkeypatch):
-    monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 120)
     with pytest.raises(SetupError, match="has a GPU"):
         KernelEnv(ray=nodes.address).machine()
-    assert not ray.is_initialized()
+    assert not drivers()
     gpu_node("no compiler")
     with KernelEnv(ray=nodes.address) as env, pytest.raises(SetupError, match=r"on 127\.0\.0\.1 .*: no C\+\+ compiler"):
         env.machine()
+    ray.init(nodes.address)
+    monkeypatch.setattr(ray_pool, "STARTUP_WAIT_S", 120)
     gpu_node("sick H100")
     gpu_node().hardware.unlink()
     sound = gpu_node()
@@ -266,7 +334,7 @@ def test_broken_nodes_are_named_and_cost_no_verdict(nodes, gpu_node, caplog, mon
 
 
 @pytest.mark.full
-def test_callers_outlive_the_one_that_created_their_actor(nodes, gpu_node, tmp_path):
+def test_callers_outlive_the_one_that_created_their_actor(nodes, connected, gpu_node, tmp_path):
     gpu_node()
     with KernelEnv(ray=nodes.address) as creator, KernelEnv(ray=nodes.address) as other, ThreadPoolExecutor() as pool:
         first = scene_of(creator.score(TASK, "pass"))
@@ -322,7 +390,7 @@ def test_a_killed_caller_leaves_no_worker(nodes, tmp_path):
     with subprocess.Popen(arguments, cwd=ROOT) as caller:
         wait_until(lambda: named(name))
         caller.kill()
-    wait_until(lambda: not workers(), 45)
+    wait_until(lambda: not workers() and not drivers(), 45)
 
 
 @pytest.mark.full
@@ -345,6 +413,14 @@ def test_a_killed_node_leaves_no_container(nodes, monkeypatch):
             wait_until(lambda: not client.api.containers(all=True))
         finally:
             engine.stop()
+
+
+@pytest.mark.full
+def test_a_node_with_other_source_is_refused(nodes, monkeypatch):
+    monkeypatch.setattr("agent_env.cluster.executor.node_executor", edited_executor)
+    nodes.add(resources={MARK: 1})
+    with KernelEnv(ray=nodes.address, device="cpu") as env, pytest.raises(SetupError, match="another version"):
+        env.machine()
 
 
 @pytest.mark.full

@@ -12,7 +12,7 @@ from tests.rigs.scripted_model import ScriptedModel, in_order
 from tests.rollouts.named_scorer import NamedScorer
 from tests.runs.samples import TASK
 
-RULES = {"submissions", "pay", "free_compile_errors", "one_shot", "device"}
+RULES = {"submissions", "pay", "free_compile_errors", "one_shot", "device", "tools"}
 
 
 class Rig:

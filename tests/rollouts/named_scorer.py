@@ -3,8 +3,8 @@
 from unittest.mock import patch
 
 from agent_env.cli import main
-from agent_env.jobs import ScoreJob
-from agent_env.records import Machine
+from agent_env.jobs import PrepareJob, Receipt, SanitizeJob, ScoreJob
+from agent_env.records import Machine, SanitizeResult
 from agent_env.tools.feedback import with_feedback
 from tests.runs.samples import verdict
 
@@ -16,6 +16,7 @@ class NamedScorer:
 
     def __init__(self):
         self.scored, self.validated, self.unfit, self.gpu = [], [], [], None
+        self.prepared = []
 
     def installed(self):
         return patch("agent_env.executors.local_executor", lambda *_: self)
@@ -25,6 +26,12 @@ class NamedScorer:
         return machine.model_copy(update={"gpu": self.gpu})
 
     def run(self, job):
+        if isinstance(job, PrepareJob):
+            self.prepared.append(job.task.id)
+            return Receipt()
+        if isinstance(job, SanitizeJob):
+            is_faulty = "overruns" in job.kernel_code
+            return SanitizeResult(status="runtime_error" if is_faulty else "correct", found_a_fault=is_faulty)
         return self.score(job.task, job.kernel_code) if isinstance(job, ScoreJob) else self.validate(job.task)
 
     def score(self, task, code):

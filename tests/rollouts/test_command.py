@@ -141,3 +141,9 @@ def test_killed_at_random_and_resumed_each_episode_is_there_once(run, tmp_path, 
 def test_importing_the_command_does_not_import_the_sdk():
     check = "import sys, agent_env.cli.rollout; print({'openai', 'torch', 'docker'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", check], cwd=ROOT, text=True) == "set()\n"
+
+
+def test_a_model_with_no_tool_calls(run, tmp_path):
+    with ScriptedModel(in_order(chat(content="```python\ncorrect\n```"))) as model:
+        printed, _, code = run(model, tmp_path, "--no-tool-calls", "--one-shot", "--json")
+    assert (code, json.loads(printed)["mean_reward"], "tools" in model.bodies[0]) == (0, PAID, False)

@@ -33,6 +33,17 @@ def test_specs_a_failed_submission_a_right_one_and_a_reward(envs, device, tmp_pa
     assert summary.mean_reward == stored_episode_reward(episode) == verdict.reward > 0.1
 
 
+def test_a_kernel_in_a_code_block_is_scored(cpu, tmp_path):
+    right = (ROOT / "examples/kernels/edge_dot_cpu.py").read_text()
+    replies = (chat(content=f"Like so:\n\n```python\n{code}```") for code in ("print(1)\n", right))
+    with ScriptedModel(by_turn(*replies, DONE)) as model:
+        policy = Policy(model="m", tool_calls=False)
+        summary = rollout(cpu, "edge_dot@small", endpoint=Endpoint(base_url=model.url), policy=policy, out=tmp_path)
+    system, _, _, failed, _, passed = (each["content"] for each in model.bodies[-1]["messages"])
+    assert cpu.machine().cpu in system and "ModelNew" in failed and passed.startswith("Correct.")
+    assert (summary.correct, summary.stop_reasons) == (1, {"model_stopped": 1})
+
+
 @pytest.mark.skipif(not REAL_SERVER, reason="AGENT_ENV_TEST_BASE_URL names no server")
 @pytest.mark.parametrize("api", ["chat", "responses"])
 def test_a_real_server_takes_back_the_history_of_its_own_calls(cpu, tmp_path, api):

@@ -12,7 +12,7 @@ import pytest
 from agent_env import InputError, SetupError, Task
 from agent_env.rollouts import client
 from agent_env.rollouts.failures import failure_of
-from tests.rigs.scripted_model import DRIP, DROP, HANG, Raw, by_turn, chat, error, submit
+from tests.rigs.scripted_model import DRIP, DROP, HANG, Raw, by_turn, call, chat, error, submit
 from tests.rollouts.replies import DONE, PAID, RIGHT, SPECS
 from tests.runs.samples import TASK
 
@@ -26,6 +26,18 @@ PASSING = [
     chat(top={"choices": []}),
     chat(top={"choices": [{"message": None}]}),
     chat(submit("correct"), finish="abort"),
+    chat(content="First, I", finish="insufficient_system_resource"),
+    chat(content="First, I", finish="a word of the future"),
+    chat(content="First, I", choice={"matched_stop": "NaN happened"}),
+    chat(content="First, I", choice={"finish_reason": None}),
+    chat(choice={"finish_reason": None}),
+    chat(call("submit_kernel", '{"kernel_code": "corr'), choice={"finish_reason": None}),
+    chat(finish="tool_calls"),
+    chat(content="", tokens=0),
+    error(503, "The engine is restarting. Try increasing gpu_memory_utilization or decreasing max_model_len."),
+    *(error(status, "Context size has been exceeded.", type="server_error") for status in (400, 500)),
+    error(402, "Retry later.", metadata={"reason": "in_flight_budget_exhausted"}),
+    error(402, "Retry later.", {"retry-after": "0"}),
 ]
 
 
@@ -44,9 +56,9 @@ def test_spent_retries_give_none_even_after_a_right_kernel(rig, failure):
 
 
 def test_a_request_that_times_out_is_sent_again_but_not_often(rig):
-    episode = rig.play(DRIP, HANG, request_timeout_s=0.2)
+    episode = rig.play(DRIP, HANG, request_timeout_s=1.5)
     assert (rig.endings(), len(rig.model.received)) == ([("api_error", None)], 3)
-    assert episode.detail == "no reply within 0.2 s"
+    assert episode.detail == "no reply within 1.5 s"
 
 
 def test_retry_after_is_read_in_each_of_its_forms():
@@ -121,6 +133,34 @@ def test_what_every_request_would_meet_stops_the_run_at_once(rig, failure, kind,
         rig.run(failure, samples=50)
     assert len(rig.model.received) == 1
     assert rig.run(DONE, model="mended").measured == 1
+
+
+FLAGGED = [
+    error(403, "Your input was flagged.", metadata={"reasons": ["violence"], "flagged_input": "// credit balance"}),
+    error(200, "Your input was flagged.", code=403),
+    error(400, "Your prompt may violate our usage policy.", code="invalid_prompt"),
+    error(400, "The response was filtered.", code="content_filter"),
+]
+
+
+@pytest.mark.parametrize("flagged", FLAGGED)
+def test_a_flagged_task_is_masked_and_the_run_goes_on(rig, flagged):
+    tasks = [Task(id="kill_chain", domain="tests", source="kill = 1"), TASK]
+    rig.run(script=lambda body: flagged if "kill = 1" in str(body) else RIGHT, tasks=tasks, samples=9, submissions=1)
+    assert rig.endings() == [("api_error", None)] * 9 + [("budget_spent", PAID)] * 9
+    assert len(rig.model.received) == 18
+
+
+def test_a_server_that_flags_every_task_stops_the_run(rig):
+    tasks = [Task(id=f"t{number}", domain="tests", source=f"n = {number}") for number in range(20)]
+    with pytest.raises(SetupError, match="flagged"):
+        rig.run(FLAGGED[0], tasks=tasks)
+    assert len(rig.model.received) == 8
+
+
+def test_a_firewall_that_blocks_one_request_stops_no_run(rig):
+    rig.run(RIGHT, Raw(403, "<html>You have been blocked.</html>"), RIGHT, samples=3, submissions=1)
+    assert rig.endings() == [("budget_spent", PAID), ("api_error", None), ("budget_spent", PAID)]
 
 
 def test_a_wrong_url_is_named(rig):

@@ -67,7 +67,10 @@ def test_strict_schemas_qualify(rig):
         (chat(refusal="I can't help with that."), "refusal"),
         (chat(finish="content_filter"), "refusal"),
         (chat(content="Done.", top={"usage": None}), "model_stopped"),
-        (chat(content="Done.", choice={"finish_reason": None}), "model_stopped"),
+        *((chat(content="Done.", finish=word), "model_stopped") for word in ("eos", "end_turn", "STOP")),
+        (chat(finish="function_call_filter: MALFORMED_FUNCTION_CALL", tokens=0), "empty_reply"),
+        (chat(content="Done.", choice={"matched_stop": 151645}), "model_stopped"),
+        *((chat(content="so so so", finish=word), "cut_off") for word in ("repetition", "model_length")),
         (chat(content=f"<think>{HERMES_CALL}</think>I give up."), "model_stopped"),
         (chat(content="I give up, so there is no <tool_call> here."), "model_stopped"),
         (chat(reasoning="First, ", finish="length"), "cut_off"),
@@ -94,6 +97,11 @@ def test_a_cut_call_is_never_run(rig, reply):
     assert (episode.turns[1].cut, episode.turns[1].malformed_calls) == (True, (written,))
     assert episode.messages[-2]["tool_calls"][0]["function"]["arguments"] == "{}"
     assert "cut off" in episode.messages[-1]["content"]
+
+
+def test_a_whole_call_needs_no_finish_reason(rig):
+    rig.play(chat(submit("correct"), choice={"finish_reason": None}), submissions=1)
+    assert rig.endings() == [("budget_spent", PAID)]
 
 
 def test_llama_cpps_500_for_a_cut_call_is_no_outage(rig):
@@ -176,6 +184,8 @@ OVERFLOWS = [
     error(400, "request exceeds the available context size", type="exceed_context_size_error"),
     error(500, "try increasing it", type="exceed_context_size_error"),
     error(400, "Too long.", code="context_length_exceeded"),
+    error(200, "Too long.", code="context_length_exceeded"),
+    error(400, "input length and `max_tokens` exceed context limit: 200500 + 8192 > 200000"),
     error(400, "max_tokens must be at least 1, got -904."),
     error(400, "Input length (5000 tokens) exceeds the maximum allowed length (4090 tokens)."),
     error(400, "The input token count (5000) exceeds the maximum number of tokens allowed (4096)."),

@@ -12,6 +12,7 @@ from agent_env.rollouts.stops import StopReason
 from agent_env.rollouts.summary import RolloutSummary
 from agent_env.runs.folder import RunReader
 from agent_env.runs.records import Manifest, StoredEpisode, StoredSubmission, Turn
+from agent_env.tasks.catalog import task_families
 from agent_env.tasks.selection import Filters, select_tasks
 from tests.kernels import CASES, ROOT
 from tests.rigs.scripted_model import by_turn, chat, error, submit
@@ -32,8 +33,10 @@ def test_the_summary_counts_the_whole_run(rig):
             ("other#2", OTHER),
             ("square#0", TASK),
         ]
-    again = rig.run(script=script, tasks=[OTHER, TASK], samples=3, reward=lambda verdict: 7)
-    assert again == summary.model_copy(update={"kept": 6, "mean_reward": 7})
+    with pytest.raises(InputError, match="paid by the reward formula kevin"):
+        rig.run(script=script, tasks=[OTHER, TASK], samples=3)
+    again = rig.run(script=script, tasks=[OTHER, TASK], samples=3, reward="kevin")
+    assert again == summary.model_copy(update={"kept": 6})
     assert (rig.model.received, len(rig.scorer.scored)) == ([], 12)
 
 
@@ -207,15 +210,23 @@ def test_a_wrong_option_is_named_before_anything_starts(rig, options, says):
     assert not rig.out.exists() and not rig.model.received
 
 
-def test_a_formula_that_fails_loses_no_episode(rig):
-    with pytest.raises(InputError, match="the reward formula failed on a verdict that is incorrect: TypeError"):
-        rig.run(WRONG, DONE, reward=lambda verdict: verdict.speedup * 2)
-    assert rig.endings() == [("model_stopped", 0)]
+def test_a_formula_that_fails_stops_the_run_which_resumes_once_it_is_mended(rig):
+    weights = {"incorrect": -1}
+
+    def weighed(verdict):
+        return weights[verdict.status]
+
+    with pytest.raises(InputError, match="the reward formula failed on a verdict that is correct: KeyError"):
+        rig.run(WRONG, DONE, RIGHT, DONE, samples=2, reward=weighed)
+    weights["correct"] = None
+    assert rig.run(RIGHT, DONE, samples=2, reward=weighed).measured == 2
+    assert rig.endings() == [("model_stopped", -1), ("model_stopped", None)]
 
 
 def test_tasks_are_chosen_by_id_domain_or_folder():
     def chosen(folder=None, ids=(), domains=()):
-        return [task.id for task in select_tasks(folder, ids, "default", Filters(domain=domains))]
+        tasks = select_tasks(task_families(folder), ids, "default", Filters(domain=domains), built_in=not folder)
+        return [task.id for task in tasks]
 
     assert {"edge_dot", "rbf_expansion"} < set(chosen())
     assert chosen(ids=["edge_dot", str(CASES / "tasks/row_max.py")]) == ["edge_dot", "row_max"]

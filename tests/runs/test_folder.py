@@ -60,16 +60,9 @@ def test_a_later_format_and_a_damaged_database_are_named(tmp_path):
     (tmp_path / "run.sqlite").write_text("not a database, though long enough to have a header")
     with pytest.raises(SetupError, match=r"run\.sqlite"), RunReader(tmp_path) as run:
         len(run)
-    (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match="format 2"):
+    (tmp_path / "run.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(InputError, match="format 3"):
         RunReader(tmp_path)
-
-
-def test_a_damaged_episode_is_named(tmp_path):
-    with RunWriter(tmp_path, "rollout", CONFIG) as run:
-        run.put(episode("e").model_copy(update={"outcome": "mislaid"}))
-        with pytest.raises(InputError, match=r"the episode 'e' in .* is damaged"):
-            list(run.episodes())
 
 
 def test_a_run_is_resumed_only_on_the_hardware_that_timed_it(tmp_path):

@@ -28,11 +28,15 @@ def is_within(old, new):
 
 @pytest.mark.parametrize("kind", ["rollout", "rescore"])
 def test_every_stored_value_is_read(stored, kind):
-    with closing(sqlite3.connect(stored / kind / "run.sqlite")) as database:
+    assert_every_value_is_read(stored / kind)
+
+
+def assert_every_value_is_read(folder):
+    with closing(sqlite3.connect(folder / "run.sqlite")) as database:
         episodes = {key: json.loads(record) for key, record in database.execute("SELECT id, record FROM episodes")}
         [(task,)] = database.execute("SELECT record FROM tasks")
-    with RunReader(stored / kind) as run:
-        assert is_within(json.loads((stored / kind / "run.json").read_text()), run.manifest.model_dump())
+    with RunReader(folder) as run:
+        assert is_within(json.loads((folder / "run.json").read_text()), run.manifest.model_dump())
         read = {each.id: each for each in run.episodes()}
         tasks = {run.task_of(each) for each in read.values()} - {None}
     assert len(episodes) == 2 and is_within(episodes, {key: each.model_dump() for key, each in read.items()})

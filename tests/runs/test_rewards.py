@@ -2,8 +2,9 @@ import numpy
 import pytest
 
 from agent_env import InputError
-from agent_env.runs.rewards import FORMULAS, find_formula, stored_episode_reward
-from tests.runs.samples import episode, verdict
+from agent_env.formulas import FORMULAS, find_formula
+from agent_env.runs.rewards import stored_episode_reward
+from tests.runs.samples import attribution, episode, verdict
 
 
 def earned(formula, *verdicts, **fields):
@@ -18,7 +19,13 @@ def test_the_named_formulas():
     assert earned("kevin", verdict(speedup=5)) == pytest.approx(5.3)
     assert earned("dr_kernel", verdict(speedup=5, library_share=0.2)) == pytest.approx(0.5 + 1.5 + 0.4)
     assert earned("dr_kernel", verdict(speedup=2)) == pytest.approx(1.5)
-    assert [earned(name, verdict("incorrect")) for name in FORMULAS] == [0, 0, 0]
+    assert [earned(name, verdict("incorrect")) for name in FORMULAS] == [0] * len(FORMULAS)
+
+
+def test_log_speedup_ignores_whose_work_it_is_and_dr_kernel_believes_the_attribution_over_the_runner():
+    part = verdict(speedup=1, attribution=attribution(left=0.6), library_share=0.0)
+    assert earned("log_speedup", part) == pytest.approx(0.468, abs=1e-3)
+    assert earned("dr_kernel", part) == pytest.approx(0.5 + 0.5 + 0.2)
 
 
 @pytest.mark.parametrize("formula", [*FORMULAS, f"{__name__}:harsh"])

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from agent_env import load_task
+from agent_env.runs.folder import RunReader
 from agent_env.transcripts.rescoring import preview_rescore
 from tests.kernels import case
 
@@ -99,6 +100,16 @@ ROWS = {
     ),
     "qwen": ("qwen", {"prompt": PROMPT, "completion": f"{THOUGHT}\n</think>\n\n{QWEN}"}),
 }
+
+
+def earning(*statuses, **fields):
+    calls = [reply(call({"kernel_code": status}, call_id=f"c{n}")) for n, status in enumerate(statuses)]
+    return {"messages": [USER, *calls], **fields}
+
+
+def episodes_in(folder):
+    with RunReader(folder) as run:
+        return sorted(run.episodes(), key=lambda episode: episode.id)
 
 
 def write_rows(path, *rows):

@@ -7,6 +7,8 @@ import pytest
 
 from agent_env import InputError
 from agent_env.tasks import rows
+from agent_env.text import decoded
+from agent_env.transcripts.code import find_code
 from agent_env.transcripts.rescoring import preview_rescore
 from agent_env.transcripts.source import TranscriptSource
 from tests.transcripts import samples
@@ -162,7 +164,7 @@ def test_gzip_and_parquet(tmp_path):
         (b'{"messages": [', "not valid JSON"),
         (b'[{"role": "user", "content": "a', "not valid JSON"),
         (b"Traceback (most recent call last):", "not valid JSON"),
-        (b'{"prompt": "Gr\xf6\xdfe"}', "not UTF-8"),
+        (b'{"prompt": "Gr\x81\xdfe"}', "not text in UTF-8"),
         (b'{"a":' * 100_000, "nested too deeply"),
         (b'{"loss": 0.3}', "no known format. Its keys are: loss"),
         (b'{"messages": 3}', "messages is not a list of objects"),
@@ -194,8 +196,8 @@ def test_no_file_is_dropped_without_a_word(tmp_path):
     files = {
         "a.png": (b"\x89PNG", ".png files are not read"),
         "b.jsonl": (b"", "empty"),
-        "c.txt": ("reasoning".encode("utf-16"), "not UTF-8"),
-        "d.json": (json.dumps(DOCUMENTS[0]).encode("utf-16"), "not UTF-8"),
+        "c.txt": ("reasoning".encode("utf-16-le"), "byte-order mark"),
+        "d.json": (b"\x89PNG", "not valid JSON"),
         "e.parquet": (b"PAR1", "not valid Parquet"),
         "f.jsonl.gz": (gzip.compress(json.dumps(DOCUMENTS[0]).encode())[:-20], "ended"),
         "g.py": (b"print(1)", "no submission"),
@@ -245,3 +247,44 @@ def test_a_call_is_found_once_and_with_its_prompt(tmp_path, name):
     assert [(each.matched_by, each.code, each.submissions) for each in preview(tmp_path, SHAPES[name])] == [
         ("reference", "submission", 1)
     ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("name", ["a.txt", "a.MD", "a.log.gz", "a.TXT.GZ", "a.PY", "a.JSONL", "a.Json.gz", "a.log.1"])
+def test_files_as_windows_and_log_rotation_save_them(tmp_path, name, encoding):
+    code = CODE.replace("→ 尺寸", "— 5 €")
+    text = code if "PY" in name else samples.block(code)
+    text = json.dumps(samples.saying(text), ensure_ascii=False) if "j" in name.lower() else text
+    content = ("\ufeff" * (encoding == "utf-16-be") + text.replace("\n", "\r\n")).encode(encoding)
+    (tmp_path / name).write_bytes(gzip.compress(content) if name.lower().endswith("gz") else content)
+    assert [each.kernel_code for each in find_code(*read(tmp_path)).submissions] == [code]
+
+
+def test_utf8_is_never_taken_for_another_encoding():
+    texts = [file.read_text(encoding="utf-8") for file in REAL.iterdir()]
+    assert [decoded(text.encode()) for text in texts] == texts
+
+
+@pytest.mark.parametrize("next_row", [DOCUMENTS[0], ROWS["trl"][1]], ids=["alike", "another format"])
+def test_a_row_that_was_appended_to_a_cut_one_is_read(tmp_path, next_row):
+    cut = json.dumps({"messages": [{"role": "user", "content": "Größe\n"}, {"role": "assistant", "n": [10, None]}]})
+    for end in range(1, len(cut)):
+        # Only a row that begins as the cut one did can be told from a value of it.
+        if next_row is DOCUMENTS[0] or not cut[:end].rstrip().endswith((":", "[", "},", "0,")):
+            (tmp_path / "a.jsonl").write_text(f"{cut[:end]}{json.dumps(next_row)}\n{json.dumps(next_row)}\n")
+            first, *rest = rows.read_rows(tmp_path / "a.jsonl")
+            assert first.problem and [(each.line, each.value) for each in rest] == [(1, next_row), (2, next_row)]
+
+
+def test_a_part_of_a_cut_row_is_no_row(tmp_path):
+    (tmp_path / "a.jsonl").write_text(json.dumps({"messages": [samples.CHAT_REPLY]})[:-2] + "\n")
+    assert [bool(each.problem) for each in rows.read_rows(tmp_path / "a.jsonl")] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"), [("a.jsonl", '{"loss": 1}', "keys are: loss"), ("a.txt", "\n", "empty")]
+)
+def test_an_input_with_nothing_readable_is_refused(tmp_path, name, content, cause):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=f"nothing in .* can be read .*{cause}"):
+        preview_rescore(tmp_path)

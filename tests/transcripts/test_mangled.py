@@ -14,6 +14,8 @@ from tests.rollouts.named_scorer import NamedScorer
 from tests.runs.samples import verdict
 from tests.transcripts import samples
 from tests.transcripts.samples import CODE, REAL, ROWS, saying, write_rows
+from tests.transcripts.test_agent_logs import claude_call, claude_session, codex_session, inspect_sample
+from tests.transcripts.test_workspace import MENDS, SCRIPTS
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 20))]
 SPLINTERS = [
@@ -74,6 +76,18 @@ def test_mangled_transcripts_are_rescored_to_the_end(tmp_path, monkeypatch, seed
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_mangled_logs_of_agents_get_a_finding_each(tmp_path, seed):
+    chance = random.Random(seed)
+    steps = [*(step[:2] for step in MENDS.values()), *(("Bash", {"command": script}) for script in SCRIPTS)]
+    for number in range(300):
+        name, arguments = chance.choice(steps)
+        call = claude_call(name, mangled_document(arguments, chance), 2)
+        rows = chance.choice([claude_session(*call), codex_session(), [inspect_sample()]])
+        write_rows(tmp_path / f"{number}.jsonl", *(mangled_document(rows, chance) if number % 2 else rows))
+    assert len({finding.source for finding in preview_rescore(tmp_path)}) == 300
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_repair_of_mangled_code_changes_only_indentation(seed):
     chance = random.Random(seed)
     for _ in range(300):
@@ -86,6 +100,7 @@ def test_the_repair_of_mangled_code_changes_only_indentation(seed):
     [
         *("`", "```\n", " ", "\n", "(", "1,", "a_", "@a\n", "if a:\n", "import a\n", "[omitted 1", "class ModelNew:\n"),
         *("class Model:\n", "<tool_call>{", "<tool_call>{</tool_call>", "<function=a><parameter=b>\n", "mcp__"),
+        *("~~~\n", "</think>", "<tool_call>{}</tool_call></think>", "User:\n", "#", "\xa0", "</tool_response>"),
     ],
 )
 @pytest.mark.parametrize("length", [10_000, pytest.param(500_000, marks=pytest.mark.full)])
@@ -94,4 +109,6 @@ def test_text_that_repeats_itself_does_not_hang(tmp_path, piece, length):
     """As a model's does when it degenerates."""
     text = "class Model:\nclass ModelNew:\n" + piece * (length // len(piece))
     rows = saying(text), saying(samples.block(text)), {"prompt": text, "completion": "No."}
-    assert len(list(preview_rescore(write_rows(tmp_path / "logs.jsonl", *rows)))) == 3
+    write_rows(tmp_path / "logs.jsonl", *rows, {"messages": [samples.reply(samples.call({"command": text}, "bash"))]})
+    (tmp_path / "log.txt").write_text(text, encoding="utf-8")
+    assert len(list(preview_rescore(tmp_path))) == 5

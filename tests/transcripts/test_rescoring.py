@@ -17,14 +17,21 @@ from tests.rollouts.named_scorer import NamedScorer
 from tests.runs.samples import TASK, episode, verdict
 from tests.test_cli import run as run_command
 from tests.transcripts import samples
-from tests.transcripts.samples import CODE, REAL, USER, block, call, reply, saying, submitting, write_rows
+from tests.transcripts.samples import (
+    CODE,
+    REAL,
+    USER,
+    block,
+    call,
+    earning,
+    episodes_in,
+    reply,
+    saying,
+    submitting,
+    write_rows,
+)
 
 WITH_A_NAMED_SCORER = (sys.executable, "-m", "tests.rollouts.named_scorer")
-
-
-def episodes_in(folder):
-    with RunReader(folder) as run:
-        return sorted(run.episodes(), key=lambda episode: episode.id)
 
 
 def check_the_five(env, out, runs_as):
@@ -71,30 +78,6 @@ def test_a_reference_in_the_prompt_is_scored_against(cpu, tmp_path):
     assert rescore(cpu, logs, out=tmp_path / "run").statuses == {"correct": 1}
     with RunReader(tmp_path / "run") as run:
         assert run.task_of(*run.episodes()).source == drift_task().read_text()
-
-
-@pytest.fixture
-def scorer():
-    with (scorer := NamedScorer()).installed():
-        yield scorer
-
-
-@pytest.fixture
-def rescored(scorer, tmp_path):
-    def rescored(*rows, paths=tmp_path / "logs.jsonl", out=tmp_path / "run", device="cpu", **options):
-        scorer.scored.clear()
-        if rows:
-            write_rows(paths, *rows)
-        with KernelEnv(device=device) as env:
-            rescore(env, paths, out=out, **options)
-        return episodes_in(out)
-
-    return rescored
-
-
-def earning(*statuses, **fields):
-    calls = [reply(call({"kernel_code": status}, call_id=f"c{n}")) for n, status in enumerate(statuses)]
-    return {"messages": [USER, *calls], **fields}
 
 
 def test_every_input_is_stored_with_what_became_of_it(rescored):

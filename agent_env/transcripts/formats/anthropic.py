@@ -27,7 +27,7 @@ def add_message(conversation: Conversation, message: Mapping[str, Any]) -> None:
         return
     for block in blocks:
         if block.get("type") == "tool_result":
-            conversation.result(text_of(block.get("content")), block.get("tool_use_id"))
+            conversation.result(text_of(block.get("content")), block.get("tool_use_id"), bool(block.get("is_error")))
     if text:
         conversation.say("user", text)
 

@@ -26,7 +26,7 @@ def add_message(conversation: Conversation, message: Mapping[str, Any]) -> None:
     elif ROLES[speaker] == "assistant":
         _add_reply(conversation, message, text)
     elif ROLES[speaker] == "tool" and "<tool_response>" not in text:
-        conversation.result(text, message.get("tool_call_id"))
+        conversation.result(text, message.get("tool_call_id"), bool(message.get("is_error")))
     else:
         conversation.say("system" if ROLES[speaker] == "system" else "user", text)
 

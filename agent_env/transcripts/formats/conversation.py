@@ -1,19 +1,25 @@
 """Builds a transcript, message by message. Every reader ends here, so all formats come out alike."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from agent_env.runs.records import Turn
-from agent_env.transcripts.records import Message, ParsedTranscript, Unreadable
+from agent_env.transcripts.reasoning import split_reasoning
+from agent_env.transcripts.records import Message, ParsedTranscript, ToolUse, Unreadable
 from agent_env.transcripts.text_calls import parse_text_calls
 
 # An MCP client calls it `mcp__<server>__submit_kernel`, and gpt-oss `functions.submit_kernel`.
 TOOL_PREFIX = re.compile(r"^(?:mcp__.*__|functions\.)")
 TOOL_RESPONSE = re.compile(r"\s*+<tool_response>(.*)</tool_response>\s*", re.DOTALL)
 NEXT_RESPONSE = re.compile(r"</tool_response>\s*+<tool_response>")
-CUT_REASONS = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "content_filter", "abort")
+CUT_REASONS = (
+    *("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "model_length"),
+    *("content_filter", "abort"),
+)
 
 
 class RawCall(NamedTuple):
@@ -29,6 +35,11 @@ class Conversation:
         self._messages: list[Message] = []
         self._turns: list[Turn] = []
         self._unanswered: list[str] = []
+        self._uses: list[ToolUse] = []
+        self._use_by_id: dict[str, ToolUse] = {}
+        self.folder = ""
+        self._gap: int | None = None
+        """How many messages there were at a damaged line that no call has followed yet."""
 
     def say(self, role: str, text: str) -> None:
         if role == "user" and (responses := TOOL_RESPONSE.fullmatch(text)):
@@ -37,15 +48,17 @@ class Conversation:
         else:
             self._messages.append({"role": role, "content": text})
 
-    def result(self, text: str, call_id: Any = None) -> None:
+    def result(self, text: str, call_id: Any = None, failed: bool = False) -> None:
         """Without an id, it answers the oldest call that has no answer."""
         call_id = str(call_id or (self._unanswered[0] if self._unanswered else "call_unknown"))
         if call_id in self._unanswered:
             self._unanswered.remove(call_id)
         self._messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
+        self.note_result(call_id, text, failed)
 
     def reply(self, text: str, reasoning: str = "", calls: Iterable[RawCall] = ()) -> None:
-        thought, text = _split_thought(text)
+        opened = bool(self._messages) and self._messages[-1]["content"].rstrip().endswith("\n<think>")
+        thought, text = split_reasoning(text, opened)
         calls, in_text, self.cut = list(calls), 0, ""
         if not calls and (parsed := parse_text_calls(text)).calls:
             if self.format in ("chat", "hf", "completion", "sharegpt", "text"):
@@ -64,6 +77,28 @@ class Conversation:
         self._unanswered = [call["id"] for call in message.get("tool_calls", ())]
         self._messages.append(message)
         self._turns.append(Turn(message=index, malformed_calls=tuple(malformed), calls_in_text=in_text))
+        for call in message.get("tool_calls", ()):
+            self.note_call(RawCall(call["function"]["name"], json.loads(call["function"]["arguments"]), call["id"]))
+
+    def damaged(self, line: int) -> None:
+        self.cut, self._gap = f"line {line} is damaged", len(self._messages)
+
+    def note_call(self, call: RawCall) -> None:
+        """On its own, for a subagent's call: that changes the same files, and is no part of these messages."""
+        reply, name = self._turns[-1].message if self._turns else 0, TOOL_PREFIX.sub("", str(call.name))
+        use = ToolUse(
+            reply, str(call.id), name, dict(call.arguments), str(self.folder), after_a_gap=self._gap is not None
+        )
+        self._uses.append(use)
+        self._use_by_id[use.id], self._gap = use, None
+
+    def note_result(self, call_id: Any, text: str, failed: bool) -> None:
+        if use := self._use_by_id.get(str(call_id)):
+            use.result, use.failed = text, failed
+
+    def note_file(self, call_id: Any, path: str, text: str) -> None:
+        if use := self._use_by_id.get(str(call_id)):
+            use.file = path, text
 
     def stopped(self, reason: Any, usage: Any = None) -> None:
         """Why the last reply ended, and what it cost, in any vendor's words."""
@@ -80,8 +115,11 @@ class Conversation:
             self._turns[-1] = self._turns[-1].model_copy(update=ending | counts)
 
     def transcript(self, **fields: Any) -> ParsedTranscript:
+        # Only where the log ends on its damaged line can no call in it have been run.
+        if self._gap is not None and self._gap < len(self._messages):
+            self.note_call(RawCall("", {}))
         known = {"format": self.format, "cut": self.cut, "messages": self._messages, "turns": self._turns}
-        return ParsedTranscript.model_validate(known | fields)
+        return ParsedTranscript.model_validate(known | {"uses": self._uses} | fields)
 
 
 def text_of(content: Any) -> str:
@@ -106,18 +144,16 @@ def objects_in(value: Any, what: str) -> list[dict[str, Any]]:
     return value
 
 
+def number_in(value: Any) -> float | None:
+    """Tables that have been through a spreadsheet hold numbers as text, and gaps as NaN."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return number if math.isfinite(number := float(value)) else None
+    return None
+
+
 def _text_of_part(part: Any) -> str:
     text = part.get("text") if isinstance(part, Mapping) else None
     return text if isinstance(text, str) else ""
-
-
-def _split_thought(text: str) -> tuple[str, str]:
-    """A chat template may have written the opening tag, and a cut may have taken the closing one."""
-    thought, closed, rest = text.partition("</think>")
-    opened = thought.lstrip().startswith("<think>")
-    if not opened and (not closed or "<think>" in thought or "<tool_call>" in thought):
-        return "", text
-    return thought.strip().removeprefix("<think>").strip(), rest.lstrip()
 
 
 def _tool_call(call: RawCall, spare_id: str, malformed: list[str]) -> dict[str, Any]:

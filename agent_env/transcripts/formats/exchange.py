@@ -1,13 +1,14 @@
 """Tells what a row of JSON is, and reads it. Most are a prompt and one or more replies, under the usual names."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from agent_env.runs.records import StoredSubmission
 from agent_env.tasks.table import id_text
-from agent_env.transcripts.formats import anthropic, chat, ours, responses
-from agent_env.transcripts.formats.conversation import Conversation, objects_in, text_of
+from agent_env.transcripts.formats import anthropic, chat, inspect, ours, responses
+from agent_env.transcripts.formats.conversation import Conversation, number_in, objects_in, text_of
 from agent_env.transcripts.records import ParsedTranscript, Unreadable
 
 Document = Mapping[str, Any]
@@ -18,6 +19,13 @@ REPLIES = ("completion", "response", "output")
 ALTERNATIVES = ("chosen", "rejected")
 WRAPPERS = ("transcripts", "episodes", "rollouts", "samples", "data")
 METADATA = ("metadata", "extra_info", "info")
+STEPS = ("step", "global_step", "global_steps")
+SCORES = ("score", "reward")
+# Trainers log all of an episode's turns as one completion, with the template's role names or without.
+RESULTS_IN_TEXT = re.compile(
+    r"(?<=</tool_call>)\s*+(?:<\|im_end\|>\s*+<\|im_start\|>)?(?:user\s++)?(?=<tool_response>)"
+    r"|(?<=</tool_response>)\s*+(?!<tool_response>)(?:<\|im_end\|>\s*+<\|im_start\|>)?(?:assistant\n)?"
+)
 
 
 def is_message(value: Any, previous: Any) -> bool:
@@ -31,6 +39,8 @@ def is_message(value: Any, previous: Any) -> bool:
 
 def rows_inside(value: Any) -> list[Any]:
     """Of an object such as `{"data": [...]}`, which only wraps other rows. Any other is its own single row."""
+    if inspect.is_log(value):
+        return [inspect.with_header(each, value) for each in value["samples"] if isinstance(each, Mapping)] or [value]
     if isinstance(value, Mapping) and not value.keys() & {*PROMPTS, *REPLIES, *REQUESTS, "choices", "role"}:
         return next((value[key] for key in WRAPPERS if value.get(key) and isinstance(value[key], list)), [value])
     return [value]
@@ -44,6 +54,9 @@ def read_document(document: Any) -> Iterator[ParsedTranscript]:
     if "export_format" in document:
         yield from ours.from_export(document)
         return
+    if inspect.is_sample(document):
+        yield inspect.read_sample(document).model_copy(update={"task_id": _labels(document, {})["task_id"]})
+        return
     request = next((document[key] for key in REQUESTS if isinstance(document.get(key), Mapping)), document)
     replies: list[Reply | None] = [*_replies(document)]
     if not replies and isinstance(code := document.get("kernel_code"), str):
@@ -54,10 +67,17 @@ def read_document(document: Any) -> Iterator[ParsedTranscript]:
             return
     if not replies and not any(request.get(key) for key in PROMPTS):
         raise Unreadable(f"it is in no known format. Its keys are: {', '.join(document)[:200]}")
-    for reply in replies or [None]:
-        yield _prompt({} if _pair_holds_its_prompt(document) else request, reply).model_copy(
-            update=_labels(document, request)
-        )
+    labels, sides = _labels(document, request), [key for key in ALTERNATIVES if document.get(key)]
+    for number, reply in enumerate(replies or [None]):
+        if len(replies) > 1:
+            # A row's one score can't be that of each of its replies.
+            labels["score"] = _score_of_side(document, sides[number]) if len(sides) == len(replies) else None
+        yield _prompt({} if _pair_holds_its_prompt(document) else request, reply).model_copy(update=labels)
+
+
+def _score_of_side(document: Document, side: str) -> float | None:
+    keys = (key for score in SCORES for key in (f"{side}_{score}", f"{score}_{side}"))
+    return next((number_in(document[key]) for key in keys if key in document), None)
 
 
 def _pair_holds_its_prompt(document: Document) -> bool:
@@ -111,7 +131,12 @@ def _add_response(conversation: Conversation, response: Document) -> None:
 def _add_completion(conversation: Conversation, completion: Any, what: str) -> None:
     if isinstance(completion, str):
         conversation.format = "completion"
-        conversation.reply(completion)
+        parts = RESULTS_IN_TEXT.split(completion) if "<tool_response>" in completion else [completion]
+        for number, part in enumerate(parts):
+            if part.startswith("<tool_response>"):
+                conversation.say("user", part)
+            elif part or not number:
+                conversation.reply(part)
     else:
         _add_messages(conversation, completion, what)
 
@@ -145,11 +170,18 @@ def _labels(document: Document, request: Document) -> dict[str, Any]:
     def first(*keys: str) -> str | None:
         return next(filter(None, (id_text(place.get(key)) for key in keys for place in places)), None)
 
+    def number(*keys: str) -> float | None:
+        numbers = (number_in(place.get(key)) for key in keys for place in places)
+        return next((each for each in numbers if each is not None), None)
+
+    step = number(*STEPS)
     level, problem = first("level"), first("problem_id")
     return {
         "task_id": first("task_id") or (f"level{level}/{problem}" if level and problem else None),
         "name": first("custom_id", "id"),
         "model": first("model"),
+        "step": int(step) if step is not None and step.is_integer() and abs(step) < 2**53 else None,
+        "score": number(*SCORES),
         "tools": tuple(map(_as_chat_tool, objects_in(request.get("tools") or document.get("tools"), "tools"))),
     }
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from agent_env.errors import InputError
 from agent_env.runs.records import StoredSubmission
-from agent_env.tasks.catalog import read_source
 from agent_env.transcripts.formats.ours import lone_submission
 from agent_env.transcripts.records import ParsedTranscript
+from agent_env.transcripts.text_files import read_text_file
 
-KERNEL = re.compile(r"(?:level_(?P<level>\d+)_)?problem_(?P<problem>\d+)_(?:sample_\d+_)?kernel\.py")
+KERNEL = re.compile(r"(?:level_(?P<level>\d+)_)?problem_(?P<problem>\d+)_(?:sample_\d+_)?kernel\.py", re.IGNORECASE)
 CONFIG = "generation_config.yaml"
 SETTING = re.compile(r"^(level|model_name): *['\"]?([^'\"\n]+)", re.MULTILINE)
 LEVEL = re.compile(r"level_?(\d+)")
@@ -33,11 +33,11 @@ def read_kernel(path: Path) -> ParsedTranscript:
     name, settings = KERNEL.fullmatch(path.name), _settings(path.absolute().parent)
     assert name
     level = name["level"] or settings.get("level")
-    prompt = path.with_name(path.name.replace("_kernel.py", "_prompt.txt"))
+    prompt = path.with_name(f"{path.stem[: -len('kernel')]}prompt.txt")
     return lone_submission(
         "kernelbench",
-        StoredSubmission(kernel_code=read_source(path)),
-        prompt=[{"role": "user", "content": read_source(prompt)}] if prompt.exists() else [],
+        StoredSubmission(kernel_code=read_text_file(path)),
+        prompt=[{"role": "user", "content": read_text_file(prompt)}] if prompt.exists() else [],
         task_id=f"level{level}/{int(name['problem'])}" if level else None,
         model=settings.get("model_name"),
     )
@@ -49,6 +49,6 @@ def _kernel_of(prompt: Path) -> Path:
 
 def _settings(folder: Path) -> dict[str, str]:
     settings = {"level": level[1]} if (level := LEVEL.search(folder.name)) else {}
-    with suppress(InputError):  # forks of the harness write no config
-        settings |= SETTING.findall(read_source(folder / CONFIG))
+    with suppress(InputError, OSError):  # forks of the harness write no config
+        settings |= SETTING.findall(read_text_file(folder / CONFIG))
     return settings

@@ -8,8 +8,8 @@ from agent_env.transcripts.formats import chat
 from agent_env.transcripts.formats.conversation import Conversation, RawCall, text_of
 
 Item = Mapping[str, Any]
-CALLS = ("function_call", "custom_tool_call", "mcp_call")
-RESULTS = ("function_call_output", "custom_tool_call_output")
+CALLS = ("function_call", "custom_tool_call", "mcp_call", "local_shell_call", "shell_call", "apply_patch_call")
+RESULTS = tuple(f"{call}_output" for call in CALLS)
 
 
 def has_items(items: Sequence[Item]) -> bool:
@@ -24,7 +24,7 @@ def add_items(conversation: Conversation, items: Sequence[Item]) -> None:
             continue
         for item in run:
             if item.get("type") in RESULTS:
-                conversation.result(text_of(item.get("output")), item.get("call_id"))
+                conversation.result(text_of(item.get("output")), item.get("call_id"), item.get("status") == "failed")
             else:
                 chat.add_message(conversation, item)
 
@@ -37,6 +37,14 @@ def add_status(conversation: Conversation, response: Item) -> None:
         conversation.cut = conversation.cut or f"the response is {status}"
 
 
+def _call(item: Item) -> RawCall:
+    """The API's built-in tools have no name, and their arguments under a key of their own."""
+    arguments = item.get("arguments") or item.get("action") or item.get("operation")
+    return RawCall(
+        item.get("name") or item["type"], arguments or {"kernel_code": item.get("input")}, item.get("call_id")
+    )
+
+
 def _is_from_model(item: Item) -> bool:
     return item.get("role", "assistant") in ("assistant", None) and item.get("type") not in RESULTS
 
@@ -44,11 +52,7 @@ def _is_from_model(item: Item) -> bool:
 def _add_reply(conversation: Conversation, items: Sequence[Item]) -> None:
     text = text_of([text_of(item.get("content")) for item in items if item.get("type") in ("message", None)])
     thoughts = [item.get("content") or item.get("summary") for item in items if item.get("type") == "reasoning"]
-    calls = [
-        RawCall(item.get("name"), item.get("arguments") or {"kernel_code": item.get("input")}, item.get("call_id"))
-        for item in items
-        if item.get("type") in CALLS
-    ]
+    calls = [_call(item) for item in items if item.get("type") in CALLS]
     conversation.reply(text, text_of([text_of(thought) for thought in thoughts]), calls)
     if any(item.get("status") == "incomplete" for item in items):
         conversation.cut = "the response is incomplete"

@@ -12,7 +12,7 @@ from agent_env.tasks.catalog import list_tasks, load_task
 from agent_env.transcripts.code import texts_of
 from agent_env.transcripts.matching.inference import Inference
 from agent_env.transcripts.matching.match import Match
-from agent_env.transcripts.matching.reference import PromptReference, fingerprint_of, reference_in
+from agent_env.transcripts.matching.reference import PromptReference, fingerprint_of, reference_in, reference_read
 from agent_env.transcripts.matching.signature import signature_of
 from agent_env.transcripts.matching.task_map import names_of
 from agent_env.transcripts.records import Entry, ParsedTranscript
@@ -54,10 +54,12 @@ class Matcher:
         if len({each.fingerprint for each in asked if each and each.fingerprint}) > 1:
             return Match(None, "ambiguous", "its submissions answer different references")
         if reference and reference.fingerprint:
-            return self._by_reference(reference, reference.fingerprint)
+            return self._by_reference(reference, reference.fingerprint, "its prompt")
         if transcript.task_id:
             # It is known to be another task, so the likeliest of ours would be wrong.
             return Match(None, "unmatched", f"no task has the id {transcript.task_id!r}. Bring it with --tasks.")
+        if (read := reference_read(transcript.messages, signature)) and read.fingerprint:
+            return self._by_reference(read, read.fingerprint, "a file that it read")
         # A system message speaks of no task, and its example would only mislead.
         texts = [text for message in transcript.messages if message["role"] != "system" for text in texts_of(message)]
         written = "\n".join([*texts, *(each.kernel_code for each in submissions if not each.draft)])
@@ -65,16 +67,16 @@ class Matcher:
 
     def _named_by_request(self, transcript: ParsedTranscript) -> Task | None:
         """Batches have no field for a task, so people write `edge_dot-3` for its third sample."""
-        if transcript.format != "batch" or transcript.task_id or not transcript.name:
+        if transcript.format not in ("batch", "inspect") or transcript.task_id or not transcript.name:
             return None
         names = (transcript.name, SAMPLE_NUMBER.sub("", transcript.name))
         return next((self._named[name] for name in names if name in self._named and not name.isdigit()), None)
 
-    def _by_reference(self, reference: PromptReference, fingerprint: str) -> Match:
+    def _by_reference(self, reference: PromptReference, fingerprint: str, place: str) -> Match:
         if task := self._equal_to(reference.source, fingerprint):
-            return Match(task, "reference", "its prompt holds this task")
+            return Match(task, "reference", f"{place} holds this task")
         task = Task(id=f"prompt-{fingerprint[:12]}", domain="prompts", source=reference.source)
-        return Match(task, "reference", "its prompt holds a task that is not a known one")
+        return Match(task, "reference", f"{place} holds a task that is not a known one")
 
     @cached_property
     def _equal_to(self) -> Callable[[str, str], Task | None]:

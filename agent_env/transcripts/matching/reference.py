@@ -8,9 +8,11 @@ from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from agent_env.runs.records import StoredSubmission
 from agent_env.runs.truncation import has_truncation_mark
 from agent_env.syntax import parse, tree_of
-from agent_env.transcripts.code import DEFINES_MODEL, texts_of
+from agent_env.transcripts.blocks import DEFINES_MODEL
+from agent_env.transcripts.code import texts_of
 from agent_env.transcripts.fences import fenced_blocks
 from agent_env.transcripts.matching.signature import Signature, signature_of
 from agent_env.transcripts.records import Message
@@ -18,6 +20,7 @@ from agent_env.transcripts.repair.search import restore_indentation
 
 DEFINES_REFERENCE = re.compile(r"^class[ \t]+Model\b", re.MULTILINE)
 IMPORTS = re.compile(r"^(?:(?:import [\w.]|from [\w.]++ import )[^\n]*+\n\s*+)++", re.MULTILINE)
+LINE_NUMBER = re.compile(r"^ *\d+(?:→|\t)", re.MULTILINE)
 WHOLE = {"Model", "get_inputs", "get_init_inputs"}
 MAX_REFERENCES = 16
 MAX_TRIMS = 16
@@ -40,6 +43,33 @@ def reference_in(messages: Sequence[Message], wanted: Signature | None) -> Promp
         if found := [each for each in found if not _is_an_example(each, wanted)]:
             return max(reversed(found), key=lambda each: _signs_of_the_task(each, wanted, last=each is found[-1]))
     return None
+
+
+def reference_read(messages: Sequence[Message], wanted: Signature | None) -> PromptReference | None:
+    """A coding agent is only told where the reference is. It counts if the agent read no other that fits its code."""
+    results = [text for message in messages if message["role"] == "tool" for text in texts_of(message)]
+    found = {
+        each.fingerprint: each
+        for text in results
+        if "get_init_inputs" in text
+        for each in _references(LINE_NUMBER.sub("", text))
+        if each.fingerprint and not each.solved and each.signature
+        if not wanted or len(each.signature.forward) == len(wanted.forward)
+    }
+    return next(iter(found.values())) if len(found) == 1 else None
+
+
+def without_examples(
+    messages: Sequence[Message], submissions: Sequence[StoredSubmission]
+) -> tuple[StoredSubmission, ...]:
+    """A prompt may show worked examples as earlier turns, whose blocks answer another reference than the last reply."""
+    replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    earlier = [each for each in submissions if each.draft and each.message != replies[-1]]
+    if not earlier or not (task := reference_in(messages[: replies[-1]], None)) or not task.fingerprint:
+        return tuple(submissions)
+    asked = {each.message: reference_in(messages[: each.message], None) for each in earlier}
+    examples = {at for at, each in asked.items() if each and each.fingerprint not in (None, task.fingerprint)}
+    return tuple(each for each in submissions if each.message not in examples)
 
 
 def _is_an_example(reference: PromptReference, wanted: Signature | None) -> bool:

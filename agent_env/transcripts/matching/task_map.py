@@ -1,13 +1,15 @@
 """The map file, in which a user ties transcripts to tasks."""
 
 import csv
+import io
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from agent_env.errors import InputError
-from agent_env.tasks.rows import NOT_UTF8, has_rows, read_rows
+from agent_env.tasks.rows import has_rows, read_rows
 from agent_env.tasks.table import id_text
+from agent_env.text import decoded
 from agent_env.transcripts.records import Entry
 
 KEY_COLUMNS = ("transcript", "custom_id", "source", "file", "id")
@@ -49,7 +51,7 @@ def _json_pairs(path: Path) -> Iterator[Pair]:
 
 def _csv_pairs(path: Path) -> Iterator[Pair]:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with io.StringIO(decoded(path.read_bytes()), newline="") as file:
             # Spreadsheets put titles above the header, and the header shows which delimiter they chose.
             for above, text in enumerate(file, 1):
                 if header := _header_in(text):
@@ -58,9 +60,8 @@ def _csv_pairs(path: Path) -> Iterator[Pair]:
                         if any(cell.strip() for cell in cells):
                             yield _pair(above + rows.line_num, dict(zip(columns, cells, strict=False)))
                     return
-    except (OSError, UnicodeDecodeError, csv.Error) as error:
-        cause = NOT_UTF8 if isinstance(error, UnicodeDecodeError) else getattr(error, "strerror", error)
-        raise InputError(f"can't read {path}: {cause}") from error
+    except (OSError, InputError, csv.Error) as error:
+        raise InputError(f"can't read {path}: {getattr(error, 'strerror', error)}") from error
     raise InputError(f"{path} has no header with the columns transcript and task_id")
 
 

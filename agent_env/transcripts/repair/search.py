@@ -1,10 +1,11 @@
 """Weighs every way to indent a file. The repair is `unique` if exactly one of them has no fault."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from agent_env.runs.records import Repair
-from agent_env.syntax import parse
+from agent_env.syntax import parse, tree_of
 from agent_env.transcripts.repair.blocks import SCOPES, START, Placement, Placer, Stack
 from agent_env.transcripts.repair.lines import Line, logical_lines
 from agent_env.transcripts.repair.statements import Statement, statement_of
@@ -12,6 +13,10 @@ from agent_env.transcripts.repair.statements import Statement, statement_of
 MAX_STATEMENTS = 2000
 MAX_DEPTH = 20
 BEAM = 48
+# Neither Python nor a C++ compiler takes these for spaces.
+PLAIN_SPACES = dict.fromkeys([0xA0, *range(0x2002, 0x200B), 0x202F], " ")
+# Before any quote or comment on its line. That may be in a string of C++, which Python's parser doesn't mind.
+AMONG_TOKENS = re.compile(rf"""^[^\n"'#/]*?[{"".join(map(chr, PLAIN_SPACES))}]""", re.MULTILINE)
 
 
 class Repaired(NamedTuple):
@@ -41,10 +46,15 @@ class Hypothesis(NamedTuple):
 
 
 def restore_indentation(code: str) -> Repaired:
-    """Changes only the space at the start of lines, outside strings.
+    """Changes only the space at the start of lines, outside strings, and the spaces that a web page put in.
 
-    Code comes back as it is if it parses, if its indentation was not lost, or if no indentation would make it parse.
+    Other code comes back as it is if it parses, if its indentation was not lost, or if none would make it parse.
     """
+    plain = code if code.isascii() else code.translate(PLAIN_SPACES)
+    if plain != code and (AMONG_TOKENS.search(code) or not tree_of(code)):
+        repaired, repair = restore_indentation(plain)
+        if tree_of(repaired):
+            return Repaired(repaired, "unique" if repair == "none" else repair)
     try:
         parse(code)
     except IndentationError:
