@@ -17,8 +17,11 @@ def main() -> None:
     parser.add_argument("--server", help="an `agent-env serve`; without one, verl's agent worker scores")
     parser.add_argument("--target", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--tasks", nargs="+", help="ids or files; by default the built-in train split")
+    parser.add_argument("--record", help="a run folder, in which every episode is kept for `agent-env report`")
     arguments = parser.parse_args()
-    config = write_config(arguments.folder, arguments.tasks, device=arguments.target, server=arguments.server)
+    config = write_config(
+        arguments.folder, arguments.tasks, device=arguments.target, server=arguments.server, record=arguments.record
+    )
     options = [f"--config-path={config.parent}", f"--config-name={config.stem}"]
     print("python -m verl.trainer.main_ppo", shlex.join([*options, f"actor_rollout_ref.model.path={arguments.model}"]))
 

@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("--server", help="an `agent-env serve`; without one, this machine scores")
     parser.add_argument("--target", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--tasks", nargs="+", help="ids or files; by default the built-in train split")
+    parser.add_argument("--record", help="a run folder, in which every episode is kept for `agent-env report`")
     parser.set_defaults(scale_rewards="none", max_completion_length=16384, max_tool_calling_iterations=12)
     config, arguments = parser.parse_args_into_dataclasses()
     with KernelEnv(device=arguments.target, server=arguments.server) as env:
@@ -23,7 +24,7 @@ def main() -> None:
             arguments.model,
             args=config,
             train_dataset=prompt_dataset(env, arguments.tasks),
-            environment_factory=environment_factory(env),
+            environment_factory=environment_factory(env, record=arguments.record),
             reward_funcs=kernel_reward,
         )
         trainer.train()

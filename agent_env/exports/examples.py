@@ -33,7 +33,8 @@ def example_of(source: SourceEpisode, number: int, *, as_first_turn: bool = Fals
     at = len(opening) if submission.message is None else submission.message
     written = source.messages[len(opening) : at]
     history = [_with_repairs(source, index) for index in range(len(opening), at)]
-    tools, by_call, rebuilt = source.tools, source.offers_submit or not submission.draft, history != written
+    by_call = source.offers_submit or not (submission.draft or source.submits_in_text)
+    tools, rebuilt = source.tools, history != written
 
     if not any(message["role"] == "user" and message["content"] for message in opening):
         assert source.task and submission.verdict

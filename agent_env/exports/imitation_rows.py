@@ -23,7 +23,8 @@ def add_sft(sources: Iterable[SourceEpisode], options: Options, store: RowStore)
             continue
         rewards = {number: source.rewards[number] or 0.0 for number, reason in enumerate(reasons) if not reason}
         best = max(rewards, key=rewards.__getitem__)
-        example = example_of(source, best)
+        # Earlier turns are trained on too, and would teach it to try a library first.
+        example = example_of(source, best, as_first_turn=any(map(source.leaves_work, range(best))))
         if _teaches_a_bad_call(example):
             store.drop("malformed_call", source.name())
         elif example.rebuilt and not options.rebuilt:

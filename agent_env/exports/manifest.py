@@ -18,6 +18,7 @@ class Dropped(Record):
 class ExportTarget(Record):
     device: str
     hardware: str
+    baseline: str = Field(description="the option that was chosen")
     baseline_mode: str
     tf32: bool = False
     rows: int
@@ -34,6 +35,8 @@ class ExportedRun(Record):
     kind: str
     created: str
     version: str
+    judge_rules: int
+    reward_formula: str = Field(description="that paid the run, whichever the rows have")
     episodes: int
 
 
@@ -50,7 +53,8 @@ class ExportManifest(Record):
     tasks: int
     counted_in: Literal["submissions", "episodes"] = Field(description="the unit of `dropped`")
     dropped: dict[str, Dropped]
-    targets: tuple[ExportTarget, ...] = Field(description="of the rows that were timed; two can't be compared")
+    targets: tuple[ExportTarget, ...] = Field(description="of the rows that were timed")
+    warnings: tuple[str, ...]
     labels: dict[str, int] | None = Field(description="the balance of a kto export")
     characters: Lengths | None = Field(description="of a row's conversation")
     largest_row_bytes: int = Field(description="as a line of JSON")

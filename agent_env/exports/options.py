@@ -28,6 +28,8 @@ class Options(Record):
     statuses: tuple[Status, ...] = ()
     min_speedup: float | None = Field(default=None, ge=0)
     min_reward: float | None = None
+    min_own_share: float | None = Field(default=None, ge=0, le=1)
+    min_bound_share: float | None = Field(default=None, ge=0, le=1)
     drafts: bool
     ambiguous_repairs: bool
     test_tasks: bool

@@ -36,6 +36,7 @@ class PairCandidate(Record):
     code_digest: str
     setting: dict[str, Any]
     tf32: bool
+    leaves_work: bool
     side: PairSide
     prompt: list[Message]
     turn: Message
@@ -74,6 +75,7 @@ def _add_candidate(source: SourceEpisode, number: int, options: Options, store: 
         code_digest=source.code_digest(number),
         setting=source.setting(number),
         tf32=verdict.tf32,
+        leaves_work=source.leaves_work(number),
         side=PairSide(**source.origin() | source.result(number), submission=number, rebuilt=example.rebuilt),
         prompt=example.prompt,
         turn=example.turn,
@@ -83,6 +85,7 @@ def _add_candidate(source: SourceEpisode, number: int, options: Options, store: 
     )
     setting = dict(candidate.setting)
     baseline = setting.pop("baseline_mode")
+    del setting["baseline"]
     context = digest(setting, candidate.tf32, candidate.tools, [_what_it_tells(message) for message in example.prompt])
     added = store.database.execute(
         "INSERT OR IGNORE INTO candidates VALUES (NULL, ?, ?, ?, ?, ?)",
@@ -90,7 +93,8 @@ def _add_candidate(source: SourceEpisode, number: int, options: Options, store: 
             context,
             baseline,
             source.identity(number) if options.dedup else None,
-            candidate.side.reward,
+            # Last, whatever it was paid: a formula that goes by speed alone may have paid it most.
+            -math.inf if candidate.leaves_work else candidate.side.reward,
             json.dumps(candidate, default=vars),
         ),
     )
@@ -120,11 +124,15 @@ def _best_with_worst(store: RowStore) -> Iterator[tuple[PairCandidate, PairCandi
 def _why_drop_pair(chosen: PairCandidate, rejected: PairCandidate, options: Options) -> str | None:
     if chosen.code_digest == rejected.code_digest:
         return "within_noise"
+    if chosen.leaves_work or (rejected.leaves_work and chosen.side.status != "correct"):
+        return "library_work"
+    if rejected.leaves_work:
+        return why_below_minimum(dict(chosen.side), options)
     if chosen.side.reward == rejected.side.reward:
         return "equal_rewards"
     if chosen.side.speedup and rejected.side.speedup and not _apart(chosen, rejected, options.min_gap):
         return "within_noise"
-    return why_below_minimum(chosen.side.speedup, chosen.side.reward, options)
+    return why_below_minimum(dict(chosen.side), options)
 
 
 def _apart(one: PairCandidate, other: PairCandidate, min_gap: float) -> bool:

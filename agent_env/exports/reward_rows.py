@@ -7,10 +7,10 @@ from typing import Any
 from agent_env.exports.messages import in_dialect, submits_cut_code
 from agent_env.exports.options import Options
 from agent_env.exports.row_store import RowStore
-from agent_env.exports.rows import EpisodeRow, SubmissionCell, SubmissionRow, TurnCell
+from agent_env.exports.rows import EpisodeRow, SubmissionCell, SubmissionRow, ToolCostCell, TurnCell
 from agent_env.exports.selection import why_below_minimum, why_drop_submission
 from agent_env.exports.sources import SourceEpisode, digest, tools_text
-from agent_env.reward import OWN_FAULT, episode_reward
+from agent_env.reward import episode_reward
 from agent_env.runs.records import Turn
 
 # JSON has no infinity. This is what OpenAI and vLLM write for a token with no chance.
@@ -20,8 +20,8 @@ LEAST_LOGPROB = -9999.0
 def add_submissions(sources: Iterable[SourceEpisode], options: Options, store: RowStore) -> None:
     for source in sources:
         for number, reward in enumerate(source.rewards):
-            speedup = source.result(number)["speedup"]
-            if reason := why_drop_submission(source, number, options) or why_below_minimum(speedup, reward, options):
+            result = source.result(number)
+            if reason := why_drop_submission(source, number, options) or why_below_minimum(result, options):
                 store.drop(reason, source.name(number))
             else:
                 # An unmeasured copy must not stand in for a measured one.
@@ -32,8 +32,8 @@ def add_submissions(sources: Iterable[SourceEpisode], options: Options, store: R
 
 def add_episodes(sources: Iterable[SourceEpisode], options: Options, store: RowStore) -> None:
     for source in sources:
-        speedup, reward = source.result(source.paid)["speedup"], source.episode_reward
-        if reason := why_drop_submission(source, source.paid, options) or why_below_minimum(speedup, reward, options):
+        result = source.result(source.paid) | {"reward": (reward := source.episode_reward)}
+        if reason := why_drop_submission(source, source.paid, options) or why_below_minimum(result, options):
             store.drop(reason, source.name())
         else:
             codes = [source.identity(number) for number in range(len(source.rewards)) if options.dedup]
@@ -45,12 +45,11 @@ def _submission_row(source: SourceEpisode, number: int, options: Options) -> Sub
     submission = source.episode.submissions[number]
     verdict = submission.verdict
     kernel, baseline, machine = (verdict.kernel, verdict.baseline, verdict.machine) if verdict else (None, None, None)
-    judged = verdict and (verdict.status == "correct" or verdict.status in OWN_FAULT)
     end = None if submission.message is None else submission.message + 1
     return SubmissionRow(
         **source.setting(number) | source.origin() | source.result(number),
         submission=number,
-        correct=verdict.status == "correct" if verdict and judged else None,
+        correct=verdict.status == "correct" if verdict and verdict.measured else None,
         episode_reward=source.episode_reward,
         stop_reason=source.episode.stop_reason,
         feedback=verdict.feedback if verdict else None,
@@ -108,4 +107,5 @@ def _turns(source: SourceEpisode) -> Iterator[TurnCell]:
             token_ids=list(turn.token_ids) if turn.token_ids else None,
             logprobs=[each if math.isfinite(each) else LEAST_LOGPROB for each in turn.logprobs or ()] or None,
             extends_previous=turn.extends_previous,
+            tool_costs=[ToolCostCell(**dict(call)) for call in turn.tool_costs],
         )

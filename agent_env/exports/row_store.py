@@ -17,7 +17,7 @@ PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 CREATE TABLE rows (
     id INTEGER PRIMARY KEY, identity TEXT UNIQUE, names TEXT, task TEXT, target TEXT, label INT,
-    priority REAL, length INT
+    priority REAL, length INT, reward_formula TEXT, judge_rules INT
 );
 CREATE TABLE lines (id INTEGER PRIMARY KEY, line BLOB);
 """
@@ -38,7 +38,8 @@ CONVERSATION = ("messages", "prompt", "completion", "chosen")
 
 class RowStore:
     def __init__(self, file: Path) -> None:
-        self.database = sqlite3.connect(file)
+        # No other process opens it, and the export's file system may have no locks.
+        self.database = sqlite3.connect(f"{file.absolute().as_uri()}?nolock=1", uri=True)
         self.database.executescript(SCHEMA)
         self.largest_row_bytes = 0
         self._counts: Counter[str] = Counter()
@@ -47,11 +48,12 @@ class RowStore:
     def add(self, row: ExportRow, *names: str, tf32: bool, identity: str | None, priority: float = 0.0) -> None:
         """`names` are what the row was made from. Of rows with one identity the first stays. A cap goes by priority."""
         cells = vars(row)
-        task, target = row.task_sha256, json.dumps([row.device, row.hardware, row.baseline_mode, tf32])
+        task, target = row.task_sha256, json.dumps([row.device, row.hardware, row.baseline, row.baseline_mode, tf32])
+        kind = row.reward_formula, row.judge_rules
         length = _characters([cells.get(column) for column in CONVERSATION])
         added = self.database.execute(
-            "INSERT OR IGNORE INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-            (identity, json.dumps(names), task, target, cells.get("label"), priority, length),
+            "INSERT OR IGNORE INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (identity, json.dumps(names), task, target, cells.get("label"), priority, length, *kind),
         )
         if added.rowcount:
             line = json_line(cells)
@@ -91,9 +93,14 @@ class RowStore:
 
     def targets(self) -> Iterator[ExportTarget]:
         for target, rows in self.database.execute("SELECT target, count(*) FROM rows GROUP BY 1 ORDER BY 2 DESC"):
-            device, hardware, baseline_mode, tf32 = json.loads(target)
-            if hardware and baseline_mode:
-                yield ExportTarget(device=device, hardware=hardware, baseline_mode=baseline_mode, tf32=tf32, rows=rows)
+            device, hardware, baseline, mode, tf32 = json.loads(target)
+            if hardware and mode:
+                yield ExportTarget(
+                    device=device, hardware=hardware, baseline=baseline, baseline_mode=mode, tf32=tf32, rows=rows
+                )
+
+    def kinds_of_reward(self) -> list[tuple[str, int]]:
+        return self.database.execute("SELECT DISTINCT reward_formula, judge_rules FROM rows ORDER BY 2, 1").fetchall()
 
     def lengths(self) -> Lengths | None:
         if not (rows := len(self)):

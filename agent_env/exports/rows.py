@@ -20,7 +20,9 @@ class ExportRow(Record):
     split: str | None
     device: str | None
     hardware: str | None
+    baseline: str | None
     baseline_mode: str | None
+    judge_rules: int
     reward_formula: str
     # As text, which TRL decodes: Arrow would merge the tools' parameters into one shape.
     tools: str
@@ -36,12 +38,18 @@ class OriginColumns(Record):
     source_line: int | None
     matched_by: str | None
     inferred_task: bool
+    source_step: int | None
+    source_score: float | None
 
 
 class ResultColumns(Record):
     kernel_code: str | None
     status: str | None
     speedup: float | None
+    speedup_over_eager: float | None
+    bound_share: float | None
+    left_share: float | None
+    own_share: float | None
     reward: float | None
     draft: bool
     repair: str
@@ -71,6 +79,14 @@ class SubmissionCell(ResultColumns):
     original_code: str | None
 
 
+class ToolCostCell(Record):
+    name: str
+    status: str | None
+    total_s: float
+    queue_s: float
+    device_s: float | None
+
+
 class TurnCell(Record):
     message: int
     submissions: int
@@ -81,6 +97,7 @@ class TurnCell(Record):
     token_ids: list[int] | None
     logprobs: list[float] | None
     extends_previous: bool | None
+    tool_costs: list[ToolCostCell]
 
 
 class EpisodeRow(ResultColumns, OriginColumns, ExportRow):

@@ -1,6 +1,8 @@
 """Why an episode or a submission is left out. Each function gives a reason, or None to keep it."""
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from typing import Any
 
 from agent_env.exports.options import Options
 from agent_env.exports.sources import SourceEpisode
@@ -8,6 +10,7 @@ from agent_env.runs.records import INFERRED
 from agent_env.tasks.catalog import base_id
 
 REASONS = {
+    "damaged": "an episode whose record can't be read",
     "other_task": "its task was not asked for",
     "test_task": "its task is held out for testing (--test-tasks keeps these)",
     "other_model": "its model was not asked for",
@@ -19,8 +22,11 @@ REASONS = {
     "no_task": "no task was found for it",
     "unmeasured": "its reward is null",
     "not_correct": "its kernel is wrong, or did not run",
+    "library_work": "it leaves work to libraries, so it is never preferred",
     "below_min_speedup": "below --min-speedup",
     "below_min_reward": "below --min-reward",
+    "below_min_own_share": "below --min-own-share",
+    "below_min_bound_share": "below --min-bound-share",
     "malformed_call": "it would teach a tool call that was cut, or failed to parse",
     "rebuilt": "its prompt or turn had to be rebuilt",
     "duplicate": "the same code as an earlier one (--no-dedup keeps these)",
@@ -63,11 +69,11 @@ def why_not_trainable(source: SourceEpisode, number: int, options: Options) -> s
     return "unmeasured" if source.rewards[number] is None else None
 
 
-def why_below_minimum(speedup: float | None, reward: float | None, options: Options) -> str | None:
-    if options.min_speedup is not None and (speedup is None or speedup < options.min_speedup):
-        return "below_min_speedup"
-    if options.min_reward is not None and (reward is None or reward < options.min_reward):
-        return "below_min_reward"
+def why_below_minimum(result: Mapping[str, Any], options: Options) -> str | None:
+    """`result` has a row's columns. A figure that is null meets no minimum."""
+    for name in ("speedup", "reward", "own_share", "bound_share"):
+        if (least := getattr(options, f"min_{name}")) is not None and (result[name] is None or result[name] < least):
+            return f"below_min_{name}"
     return None
 
 
@@ -75,7 +81,7 @@ def why_not_positive(source: SourceEpisode, number: int, options: Options) -> st
     result = source.result(number)
     if result["status"] != "correct":
         return "not_correct"
-    return why_below_minimum(result["speedup"], result["reward"], options)
+    return "library_work" if source.leaves_work(number) else why_below_minimum(result, options)
 
 
 def _matches(name: str | None, patterns: tuple[str, ...]) -> bool:

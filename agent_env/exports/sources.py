@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
@@ -10,15 +9,17 @@ from typing import Any
 
 from agent_env.exports.messages import normalised
 from agent_env.exports.rows import Message
+from agent_env.formulas import Formula
 from agent_env.records import Split, Task
+from agent_env.runs.code import lines_that_count
 from agent_env.runs.folder import RunReader
+from agent_env.runs.paid import leaves_work
 from agent_env.runs.records import INFERRED, StoredEpisode
-from agent_env.runs.rewards import Formula, stored_episode_reward, submission_reward
+from agent_env.runs.rewards import stored_episode_reward, submission_reward
 from agent_env.tasks.catalog import split_of
 from agent_env.tools.schemas import SUBMIT, tool_schemas
 
 OUR_TOOLS = tool_schemas()
-IDLE_LINE = re.compile(r"\s*($|//|#(?!\s*(include|define|undef|pragma|if|ifdef|ifndef|elif|else|endif)\b))")
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class SourceEpisode:
     run: RunReader
     run_name: str
     episode: StoredEpisode
-    formula: Formula
-    formula_name: str
+    formula: Formula | None
+    """With None, the rewards are those that the run was given."""
 
     @cached_property
     def task(self) -> Task | None:
@@ -47,7 +48,13 @@ class SourceEpisode:
     def tools(self) -> list[dict[str, Any]]:
         """A transcript that calls our tool was offered our tools, though it may not say so."""
         submitted = any(not submission.draft for submission in self.episode.submissions)
-        return list(self.episode.tools) or (OUR_TOOLS if submitted else [])
+        return list(self.episode.tools) or (OUR_TOOLS if submitted and not self.submits_in_text else [])
+
+    @cached_property
+    def submits_in_text(self) -> bool:
+        """The model took its turns with no tools, and handed its code in as blocks."""
+        calls = any("tool_calls" in message for message in self.messages)
+        return bool(self.episode.turns) and not self.episode.tools and not calls
 
     @property
     def offers_submit(self) -> bool:
@@ -75,7 +82,7 @@ class SourceEpisode:
         return f"{self.run_name}/{self.episode.id}" + ("" if number is None else f", submission {number}")
 
     def setting(self, number: int | None) -> dict[str, Any]:
-        """Speedups can be compared only where all of these agree, and `tf32`, which has no column."""
+        """Speedups can be compared only where these agree for a task, and `tf32`, which has no column."""
         verdict = None if number is None else self.episode.submissions[number].verdict
         hardware = None
         if verdict and (machine := verdict.machine):
@@ -86,8 +93,10 @@ class SourceEpisode:
             "split": self.split,
             "device": verdict.device if verdict else None,
             "hardware": hardware,
+            "baseline": self.run.manifest.baseline_of(verdict) if verdict and verdict.baseline else None,
             "baseline_mode": (verdict.baseline_mode or "eager") if verdict and verdict.baseline else None,
-            "reward_formula": self.formula_name,
+            "judge_rules": self.run.manifest.judge_rules,
+            "reward_formula": self.formula.name if self.formula else self.run.manifest.reward_formula,
         }
 
     def tf32(self, number: int | None) -> bool:
@@ -106,6 +115,8 @@ class SourceEpisode:
             "source_line": episode.source_line,
             "matched_by": episode.matched_by,
             "inferred_task": episode.matched_by in INFERRED,
+            "source_step": episode.source_step,
+            "source_score": episode.source_score,
         }
 
     def result(self, number: int | None) -> dict[str, Any]:
@@ -115,6 +126,10 @@ class SourceEpisode:
             "kernel_code": submission.kernel_code if submission else None,
             "status": verdict.status if verdict else None,
             "speedup": verdict.speedup if verdict else None,
+            "speedup_over_eager": verdict.speedup_over_eager if verdict else None,
+            "bound_share": verdict.bound_share if verdict else None,
+            "left_share": verdict.left_share if verdict else None,
+            "own_share": verdict.own_share if verdict else None,
             "reward": None if number is None else self.rewards[number],
             "draft": submission.draft if submission else False,
             "repair": submission.repair if submission else "none",
@@ -125,8 +140,12 @@ class SourceEpisode:
 
     def code_digest(self, number: int) -> str:
         """Equal for kernels that differ only in blank lines, lines of comment and trailing space."""
-        lines = self.episode.submissions[number].kernel_code.splitlines()
-        return digest([line.rstrip() for line in lines if not IDLE_LINE.match(line)])
+        return digest(lines_that_count(self.episode.submissions[number].kernel_code))
+
+    def leaves_work(self, number: int) -> bool:
+        """Whether it is correct with the help of libraries, or was rejected for that."""
+        verdict = self.episode.submissions[number].verdict
+        return bool(verdict and verdict.status in ("correct", "rejected") and leaves_work(verdict))
 
 
 def digest(*parts: object) -> str:

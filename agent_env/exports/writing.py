@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import shutil
 import sqlite3
@@ -24,9 +25,13 @@ from agent_env.exports.row_store import RowStore
 from agent_env.exports.rows import ROWS
 from agent_env.exports.selection import why_drop_episode
 from agent_env.exports.sources import SourceEpisode
+from agent_env.exports.warnings import warnings_for
+from agent_env.formulas import DEFAULT, Formula, Reward, find_formula
+from agent_env.quoting import printable
 from agent_env.runs.folder import PathLike, RunReader, named_folders
-from agent_env.runs.rewards import Formula, find_formula
 from agent_env.version import VERSION
+
+log = logging.getLogger("agent_env")
 
 ADD_ROWS: dict[str, Callable[[Iterable[SourceEpisode], Options, RowStore], None]] = {
     "reward": add_submissions,
@@ -43,16 +48,15 @@ def export_run(
     out: PathLike,
     format: Format = "reward",
     *,
-    reward: str | Formula = "default",
+    reward: Reward = DEFAULT,
     **options: Any,
 ) -> ExportManifest:
     """Write a dataset from one run folder or several, and its manifest beside it. `out` ends in .jsonl or .parquet.
 
-    `reward` is a formula's name, `module:function`, or a function of a verdict. `options` are in docs/exports.md.
+    `reward` is a formula to use in place of the rewards that the runs were given. `options` are in docs/exports.md.
     """
     formula, out = find_formula(reward), Path(out)
-    name = reward if isinstance(reward, str) else getattr(reward, "__name__", type(reward).__name__)
-    chosen = Options.choose(format, reward=name, **options)
+    chosen = Options.choose(format, reward=formula.name if formula else DEFAULT, **options)
     parquet = is_parquet(out)
     # Through a link, so that it stays one.
     places = [Path(os.path.realpath(file)) for file in (out, manifest_path(out))]
@@ -73,6 +77,8 @@ def export_run(
             raise InputError(f"can't write {out}: {error.strerror or error}") from error
         except sqlite3.OperationalError as error:
             raise InputError(f"can't write {out}: {error}") from error
+    for warning in manifest.warnings:
+        log.warning("Warning: %s", printable(warning))
     return manifest
 
 
@@ -82,7 +88,7 @@ def manifest_path(out: Path) -> Path:
 
 def _write(
     runs: dict[str, RunReader],
-    formula: Formula,
+    formula: Formula | None,
     options: Options,
     store: RowStore,
     file: Path,
@@ -96,7 +102,7 @@ def _write(
         for run_name, run in runs.items():
             for episode in run.episodes():
                 read[run_name] += 1
-                source = SourceEpisode(run, run_name, episode, formula, options.reward)
+                source = SourceEpisode(run, run_name, episode, formula)
                 if reason := why_drop_episode(source, options):
                     each = [] if kind in BY_EPISODE else [source.name(n) for n in range(len(episode.submissions))]
                     store.drop(reason, *each or [source.name()])
@@ -104,6 +110,8 @@ def _write(
                     store.drop("no_submission", source.name())
                 else:
                     yield source
+            if damaged := sorted(run.damage.episodes):
+                store.drop("damaged", *(f"{run_name}/{episode_id}" for episode_id in damaged))
 
     ADD_ROWS[kind](sources(), options, store)
     if options.max_per_task:
@@ -117,6 +125,8 @@ def _write(
     with file.open("rb") as stream:
         sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
         os.fsync(stream.fileno())
+    targets = tuple(store.targets())
+    damage = [f"{run_name}: {words}" for run_name, run in runs.items() if (words := run.damage.in_words())]
     return ExportManifest(
         export_format=kind,
         file=name,
@@ -132,7 +142,8 @@ def _write(
         tasks=store.tasks(),
         counted_in="episodes" if kind in BY_EPISODE else "submissions",
         dropped=store.dropped(),
-        targets=tuple(store.targets()),
+        targets=targets,
+        warnings=(*damage, *warnings_for(targets, store.kinds_of_reward())),
         labels=store.labels() if kind == "kto" else None,
         characters=store.lengths(),
         largest_row_bytes=store.largest_row_bytes,

@@ -2,25 +2,17 @@
 
 import re
 from dataclasses import dataclass
-from enum import IntEnum
 
+from agent_env.formulas import Formula
 from agent_env.records import Verdict
+from agent_env.runs.paid import paid_verdict
 from agent_env.runs.records import StoredEpisode
-from agent_env.runs.rewards import Formula, stored_episode_reward
+from agent_env.runs.rewards import stored_episode_reward
 
 MESSAGE_CHARS = 160
 PLACE = re.compile(r"^line \d+( of \w+)?: ")
 PARTICULARS = re.compile(r"(\. The first is at|; did you mean|\. Its last output:| \(detected at line).*")
 NUMBER = re.compile(r"(?<![\w.])(?<!signal )(?<!code )(0x[0-9a-f]+|\d+(,\d{3})*(\.\d+)?(e[-+]?\d+)?)\b")
-
-
-class FunnelStep(IntEnum):
-    scored = 0
-    submitted = 1
-    compiled = 2
-    ran = 3
-    correct = 4
-    faster = 5
 
 
 @dataclass(frozen=True)
@@ -43,7 +35,7 @@ class EpisodeMetrics:
         """A status where one explains the episode, else what does."""
         if self.scored:
             return self.paid.status if self.paid else "no_submission"
-        if lost := next((each for each in verdicts_of(self.episode) if each.reward is None), None):
+        if lost := next((each for each in verdicts_of(self.episode) if not each.measured), None):
             return lost.status
         if self.episode.outcome == "unmeasured":
             return self.episode.stop_reason
@@ -52,26 +44,13 @@ class EpisodeMetrics:
         return "no_code" if self.episode.messages and not self.episode.submissions else self.episode.stop_reason
 
 
-def metrics_of(episode: StoredEpisode, formula: Formula) -> EpisodeMetrics:
+def metrics_of(episode: StoredEpisode, formula: Formula | None) -> EpisodeMetrics:
     reward = stored_episode_reward(episode, formula)
-    counted = verdicts_of(episode)[-1 if episode.pay == "last" else 0 :]
-    return EpisodeMetrics(
-        episode, reward, max(counted, key=lambda each: (funnel_step_of(each), each.speedup or 0), default=None)
-    )
+    return EpisodeMetrics(episode, reward, paid_verdict(verdicts_of(episode), episode.pay))
 
 
 def verdicts_of(episode: StoredEpisode) -> list[Verdict]:
     return [submission.verdict for submission in episode.submissions if submission.verdict]
-
-
-def funnel_step_of(verdict: Verdict | None) -> FunnelStep:
-    if not verdict:
-        return FunnelStep.scored
-    if verdict.status == "correct":
-        return FunnelStep.faster if (verdict.speedup or 0) > 1 else FunnelStep.correct
-    if verdict.status == "incorrect":
-        return FunnelStep.ran
-    return FunnelStep.compiled if verdict.phase == "run" and verdict.status != "compile_error" else FunnelStep.submitted
 
 
 def kind_of_error(cause: str) -> str:

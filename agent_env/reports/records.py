@@ -6,6 +6,11 @@ from pydantic import Field
 
 from agent_env.records import Record
 
+Axis = Literal["step", "time"]
+WarningKind = Literal[
+    "rejections", "library_work", "edit_after_rejection", "beyond_the_bound", "same_code", "sandbox", "unsteady_timing"
+]
+
 
 class Estimate(Record):
     """A mean over tasks, each of which counts once, with a 95% interval if there are enough of them."""
@@ -31,6 +36,7 @@ class Counts(Record):
     scored: int = 0
     unmeasured: int = Field(default=0, description="not the model's fault, and in no rate")
     skipped: int = Field(default=0, description="inputs with nothing to score")
+    damaged: int = Field(default=0, description="records that can't be read, and are in no other count")
     unfinished: int = Field(default=0, description="transcripts that were cut off")
     inferred_tasks: int = 0
     resubmitted: int = Field(default=0, description="episodes with more than one submission")
@@ -39,7 +45,7 @@ class Counts(Record):
     repaired: int = 0
     ambiguous_repairs: int = 0
     cached_verdicts: int = 0
-    mostly_library: int = Field(default=0, description="correct, with over half of the time in PyTorch's operators")
+    mostly_library: int = Field(default=0, description="correct, with over half of the work left to libraries")
     malformed_calls: int = 0
     calls_in_text: int = 0
 
@@ -84,6 +90,9 @@ class LargeSpeedup(Record):
     kernel_us: float
     baseline_us: float
     library_share: float | None
+    speedup_over_eager: float | None
+    bound_share: float | None
+    left_share: float | None
 
 
 class TaskFigures(Record):
@@ -96,12 +105,14 @@ class TaskFigures(Record):
     mean_reward: float | None
     median_speedup: float | None
     best_speedup: float | None
+    geomean_speedup: float | None
 
 
 class Target(Record):
     """What timed submissions were measured on and against."""
 
     hardware: str
+    baseline: str = Field(description="the option that was chosen")
     baseline_mode: str
     tf32: bool
     torch: str
@@ -112,10 +123,16 @@ class Target(Record):
 
     @property
     def against(self) -> str:
-        return self.baseline_mode + " with TF32" * self.tf32
+        return self.baseline + " with TF32" * self.tf32
 
 
-class Cost(Record):
+class ToolCost(Record):
+    calls: int
+    worker_s: float = Field(description="less the queue")
+    device_s: float = Field(description="for which they held the device")
+
+
+class RunCost(Record):
     generation_s: Percentiles | None
     queue_s: Percentiles | None
     build_s: Percentiles | None
@@ -123,6 +140,48 @@ class Cost(Record):
     scoring_s: float = Field(description="the sum of `verdict_s`")
     prompt_tokens: int | None
     completion_tokens: int | None
+    tools: dict[str, ToolCost] = Field(default={}, description="of each added tool, over all of its calls")
+
+
+class CurvePoint(Record):
+    """Means over the episodes of one span. Each is None where no episode has that figure."""
+
+    start: int = Field(description="a step, or seconds since 1970")
+    episodes: int
+    scored: int
+    reward: float | None
+    pass_rate: float | None
+    speedup: float | None
+    bound_share: float | None
+    own_share: float | None
+    no_signal: float | None = Field(description="the share of groups that are equal, or apart only by noise")
+    statuses: dict[str, float] = Field(description="shares of the submissions")
+    tool_calls: dict[str, float] = Field(description="for each episode")
+
+
+class Curve(Record):
+    axis: Axis
+    width: int = Field(description="the steps or seconds that a point covers")
+    points: tuple[CurvePoint, ...]
+
+
+class EpisodeWarning(Record):
+    kind: WarningKind
+    text: str
+    since: int | None = Field(description="on the curve's axis: where a rate rose, or the first episode stands")
+    episodes: int
+    examples: tuple[str, ...] = Field(description="episodes' ids")
+
+
+class RunComparison(Record):
+    """Differences, paired by task."""
+
+    run: str
+    against: str
+    pass_at_1: Estimate | None
+    fast_1: Estimate | None
+    mean_reward: Estimate | None
+    speedup_ratio: Estimate | None
 
 
 class RunReport(Record):
@@ -133,8 +192,12 @@ class RunReport(Record):
     funnel: Funnel
     pass_at_k: dict[int, Estimate]
     fast_p: dict[str, Estimate]
+    fast_p_over_eager: dict[str, Estimate] = Field(description="as KernelBench has it")
     mean_reward: Estimate | None
     geomean_speedup: Estimate | None
+    geomean_speedup_over_eager: Estimate | None
+    geomean_bound_share: Estimate | None
+    mean_left_share: Estimate | None
     first_correct: Estimate | None = Field(description="pass@1 if only the first submission counted")
     gain_over_first: Estimate | None = Field(description="the paid speedup over the first's, where both are correct")
     speedups: Percentiles | None
@@ -144,13 +207,17 @@ class RunReport(Record):
     errors: tuple[CommonError, ...]
     largest_speedups: tuple[LargeSpeedup, ...]
     groups: Groups
-    cost: Cost
+    curve: Curve | None
+    episode_warnings: tuple[EpisodeWarning, ...]
+    cost: RunCost
     tasks: tuple[TaskFigures, ...]
     models: tuple[str, ...]
     targets: tuple[Target, ...]
     kind: str
     created: str
     version: str
+    judge_rules: int
+    reward_formula: str = Field(description="that paid the run, whichever the report uses")
     config: dict[str, Any]
     config_sha256: str
 
@@ -160,3 +227,4 @@ class Report(Record):
     reward_formula: str
     warnings: tuple[str, ...]
     runs: tuple[RunReport, ...]
+    comparisons: tuple[RunComparison, ...]

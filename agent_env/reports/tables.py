@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from agent_env.reports.records import Estimate, Percentiles, RunReport, TaskFigures
+from agent_env.reports.comparison import change_of
+from agent_env.reports.records import Estimate, Percentiles, Report, RunComparison, RunReport, TaskFigures, ToolCost
+from agent_env.reports.wording import duration, percent, points, times
 
 Runs = Sequence[RunReport]
 FUNNEL_STEPS = {
@@ -22,13 +24,16 @@ NOTABLE_COUNTS = {
     "drafts": "Drafts, never submitted",
     "repaired": "Submissions re-indented",
     "ambiguous_repairs": "Of those, ambiguously",
-    "mostly_library": "Correct, but mostly PyTorch's operators",
+    "mostly_library": "Correct, but mostly left to libraries",
     "malformed_calls": "Malformed tool calls",
     "calls_in_text": "Tool calls written as text",
 }
 RATES_NOTE = (
     "pass@k: one of k episodes is correct. fast_p: an episode is correct and over p times as fast. "
     "Each task counts once. Brackets hold 95% intervals."
+)
+CHANGE_NOTE = (
+    "Paired by task. Brackets hold 95% intervals, and one that leaves out 0, or for a ratio 1, is more than chance."
 )
 SPANS = {"generation_s": "A reply", "queue_s": "The queue", "build_s": "A build", "verdict_s": "A verdict"}
 
@@ -60,25 +65,21 @@ class TaskRow:
     key: tuple[str | None, str | None]
     runs: list[TaskFigures | None]
 
-
-def times(speedup: float) -> str:
-    return (f"{speedup:,.0f}" if speedup >= 100 else f"{speedup:#.3g}") + "\N{MULTIPLICATION SIGN}"
-
-
-def percent(share: float) -> str:
-    """Never 0% or 100% for what is not."""
-    if 0 < share < 0.001 or 0.999 < share < 1:
-        return "<0.1%" if share < 0.5 else ">99.9%"
-    return f"{share:.1%}".replace(".0%", "%")
+    @property
+    def change(self) -> tuple[float, float | None] | None:
+        """From the first run to the last."""
+        return change_of(self.runs[0], self.runs[-1]) if len(self.runs) > 1 else None
 
 
-def tables(runs: Runs) -> dict[str, Table]:
+def tables(report: Report) -> dict[str, Table]:
     """In the order of reading. A row that no run has a figure for is left out, and so is a table with no rows."""
+    runs = report.runs
     made = {
+        "change": Table(f"Change from {runs[0].name}", CHANGE_NOTE, _changes(report.comparisons)),
         "counts": Table("Episodes", "Only scored episodes are in the rates.", _counts(runs)),
         "funnel": Table("Funnel", "Scored episodes, by the submission that each is paid for.", _funnel(runs)),
         "rates": Table("Rates", RATES_NOTE, _rates(runs)),
-        "means": Table("Means", "Over tasks. Those of speedups are geometric.", _means(runs)),
+        "means": Table("Means", "Over tasks. Those of speedups and of the bound are geometric.", _means(runs)),
         "statuses": Table("Verdicts", "Of all submissions.", _shares(runs, attrgetter("statuses"))),
         "stops": Table("Why episodes ended", "", _shares(runs, attrgetter("stop_reasons"))),
         "groups": Table("Signal", "A trainer learns only from differences within a group.", _groups(runs)),
@@ -139,7 +140,16 @@ def _rates(runs: Runs) -> list[TableRow]:
     return [
         *(_estimates(f"pass@{k}", runs, [run.pass_at_k.get(k) for run in runs]) for k in ks),
         *(_estimates(f"fast_{p}", runs, [run.fast_p.get(p) for run in runs]) for p in thresholds),
+        *(
+            _estimates(f"fast_{p} over eager", runs, [run.fast_p_over_eager.get(p) for run in runs])
+            for p in thresholds
+            if _has_another_baseline(runs)
+        ),
     ]
+
+
+def _has_another_baseline(runs: Runs) -> bool:
+    return any(target.baseline_mode != "eager" for run in runs for target in run.targets)
 
 
 def _means(runs: Runs) -> list[TableRow]:
@@ -147,6 +157,10 @@ def _means(runs: Runs) -> list[TableRow]:
         _estimates("Reward", runs, [run.mean_reward for run in runs], "{:.3f}".format),
         _estimates("Speedup, if correct", runs, [run.geomean_speedup for run in runs], times),
     ]
+    if _has_another_baseline(runs):
+        rows.append(_estimates("Speedup over eager", runs, [run.geomean_speedup_over_eager for run in runs], times))
+    rows.append(_estimates("Share of the bound", runs, [run.geomean_bound_share for run in runs]))
+    rows.append(_estimates("Work left to libraries", runs, [run.mean_left_share for run in runs]))
     if any(run.counts.resubmitted for run in runs):
         rows.append(_estimates("Correct at the first try", runs, [run.first_correct for run in runs]))
         rows.append(_estimates("Gain over a correct first try", runs, [run.gain_over_first for run in runs], times))
@@ -162,12 +176,38 @@ def _estimates(
 def _estimate(written: Callable[[float], str], run: RunReport, estimate: Estimate | None) -> TableCell | None:
     if not estimate:
         return None
-    asides = []
-    if estimate.low is not None and estimate.high is not None:
-        asides.append(f"[{written(estimate.low)}, {written(estimate.high)}]")
+    asides = [_interval(written, estimate)]
     if estimate.tasks < (tasks := sum(task.scored > 0 for task in run.tasks)):
         asides.append(f"{estimate.tasks:,} of {tasks:,} tasks")
-    return TableCell(written(estimate.value), " ".join(asides), estimate.value if written is percent else None)
+    return TableCell(
+        written(estimate.value), " ".join(asides).strip(), min(1, estimate.value) if written is percent else None
+    )
+
+
+def _changes(comparisons: Sequence[RunComparison]) -> list[TableRow]:
+    def row(label: str, name: str, written: Callable[[float], str], unit: str = "") -> TableRow:
+        cells = [
+            each and TableCell(written(each.value) + unit, f"{_interval(written, each)} {_tasks(each.tasks)}".strip())
+            for each in map(attrgetter(name), comparisons)
+        ]
+        return TableRow(label, [None, *cells])
+
+    return [
+        row("pass@1", "pass_at_1", points, " points"),
+        row("fast_1", "fast_1", points, " points"),
+        row("Reward", "mean_reward", "{:+z.3f}".format),
+        row("Speedup, if correct", "speedup_ratio", times),
+    ]
+
+
+def _tasks(count: int) -> str:
+    return f"{count:,} task{'s' * (count > 1)}"
+
+
+def _interval(written: Callable[[float], str], estimate: Estimate) -> str:
+    return (
+        "" if estimate.low is None or estimate.high is None else f"[{written(estimate.low)}, {written(estimate.high)}]"
+    )
 
 
 def _shares(runs: Runs, counts_of: Callable[[RunReport], Mapping[str, int]]) -> list[TableRow]:
@@ -198,23 +238,23 @@ def _notable_counts(runs: Runs) -> list[TableRow]:
 
 def _cost(runs: Runs) -> list[TableRow]:
     def span(seconds: Percentiles | None) -> TableCell | None:
-        return TableCell(_duration(seconds.p50), f"p95 {_duration(seconds.p95)}") if seconds else None
+        return TableCell(duration(seconds.p50), f"p95 {duration(seconds.p95)}") if seconds else None
 
+    def tool(cost: ToolCost | None) -> TableCell | None:
+        spent = cost and f"{duration(cost.worker_s)}, {duration(cost.device_s)} on the device"
+        return TableCell(f"{cost.calls:,}", spent) if cost and spent else None
+
+    tools = sorted({name for run in runs for name in run.cost.tools})
     return [
         *(TableRow(label, [span(getattr(run.cost, name)) for run in runs]) for name, label in SPANS.items()),
         TableRow(
-            "All verdicts", [TableCell(_duration(run.cost.scoring_s)) if run.cost.scoring_s else None for run in runs]
+            "All verdicts", [TableCell(duration(run.cost.scoring_s)) if run.cost.scoring_s else None for run in runs]
         ),
         TableRow("Verdicts from the cache", [_count(run.counts.cached_verdicts) for run in runs]),
+        *(TableRow(f"Calls of {name}", [tool(run.cost.tools.get(name)) for run in runs]) for name in tools),
         TableRow("Prompt tokens", [_count(run.cost.prompt_tokens) for run in runs]),
         TableRow("Completion tokens", [_count(run.cost.completion_tokens) for run in runs]),
     ]
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 def _setup(runs: Runs) -> list[TableRow]:
@@ -240,6 +280,7 @@ def _setup(runs: Runs) -> list[TableRow]:
             TableRow(label, [listed(map(attrgetter(part), run.targets)) for run in runs])
             for part, label in parts.items()
         ),
+        TableRow("Paid by", [TableCell(run.reward_formula, f"judge's rules {run.judge_rules}") for run in runs]),
         TableRow("Written by", [TableCell(run.kind, f"agent-env {run.version}") for run in runs]),
         TableRow("Started", [TableCell(run.created.replace("T", " ").replace("+00:00", " UTC")) for run in runs]),
         TableRow("Config hash", [TableCell(run.config_sha256[:12]) for run in runs]),

@@ -1,15 +1,28 @@
 """What a reader must know before trusting a report's figures. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from agent_env.reports.records import RunReport
+from agent_env.formulas import DEFAULT
+from agent_env.reports.records import EpisodeWarning, Report, RunReport
+from agent_env.runs.records import UNDER_WAY
 
 NOTABLE_UNMEASURED_SHARE = 0.05
 
 
-def warnings_for(runs: Sequence[RunReport]) -> Iterator[str]:
+def warnings_for(runs: Sequence[RunReport], formula: str, damage: Mapping[str, str]) -> Iterator[str]:
+    """`damage` says of each run what could not be read."""
     for run in runs:
-        yield from (f"{run.name}: {text}" if len(runs) > 1 else text for text in _of_one(run))
+        texts = filter(None, (*(each.text for each in run.episode_warnings), damage[run.name], *_of_one(run)))
+        yield from (_of(run, runs, text) for text in texts)
+    if len({run.judge_rules for run in runs}) > 1:
+        each = "; ".join(f"{run.name} by version {run.judge_rules}" for run in runs)
+        yield (
+            f"These runs were judged by different rules, so neither their rates nor their rewards can be compared: "
+            f"{each}. Rescore the older."
+        )
+    if formula == DEFAULT and len({run.reward_formula for run in runs}) > 1:
+        each = "; ".join(f"{run.name} by {run.reward_formula}" for run in runs)
+        yield f"These runs' rewards are of different kinds: {each}. Choose one formula with --reward."
     if len({frozenset(_targets(run)) for run in runs if run.targets}) > 1:
         each = "; ".join(f"{run.name} on {' and '.join(_targets(run))}" for run in runs if run.targets)
         yield f"These runs' speedups can't be compared: {each}."
@@ -18,11 +31,27 @@ def warnings_for(runs: Sequence[RunReport]) -> Iterator[str]:
         yield f"These runs were scored on different tasks, and share {len(shared):,} of {len(every):,}."
 
 
+def with_episodes(report: Report) -> list[tuple[str, int, EpisodeWarning | None]]:
+    """Each of its warnings. One that leads to episodes comes with its run's number and its record."""
+    leading: dict[str, tuple[int, EpisodeWarning | None]] = {
+        _of(run, report.runs, each.text): (number, each)
+        for number, run in enumerate(report.runs)
+        for each in run.episode_warnings
+    }
+    found = ((text, leading.get(text, (0, None))) for text in report.warnings)
+    return [(text, number, warning) for text, (number, warning) in found]
+
+
+def _of(run: RunReport, runs: Sequence[RunReport], text: str) -> str:
+    return f"{run.name}: {text}" if len(runs) > 1 else text
+
+
 def _of_one(run: RunReport) -> Iterator[str]:
     counts = run.counts
-    if counts.unmeasured > NOTABLE_UNMEASURED_SHARE * (attempted := counts.scored + counts.unmeasured):
+    unmeasured = counts.unmeasured - run.unmeasured_because.get(UNDER_WAY, 0)
+    if unmeasured > NOTABLE_UNMEASURED_SHARE * (attempted := counts.scored + unmeasured):
         yield (
-            f"{counts.unmeasured:,} of {attempted:,} episodes went unmeasured. Rates cover only the others, "
+            f"{unmeasured:,} of {attempted:,} episodes went unmeasured. Rates cover only the others, "
             "which may not be typical."
         )
     if not_run := run.unmeasured_because.get("not_run"):

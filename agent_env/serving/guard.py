@@ -1,5 +1,6 @@
 """Who may talk to the server. It is decided before any of a body is read."""
 
+import base64
 import ipaddress
 import secrets
 from http import HTTPStatus
@@ -10,9 +11,10 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_env.remote.access import TOKEN_VARIABLE
+from agent_env.serving.kernelgym import PREFIX as KERNELGYM
 from agent_env.serving.problems import response_for
 
-WITHOUT_A_TOKEN = ("/health", "/docs", "/openapi.json")
+WITHOUT_A_TOKEN = ("/health", "/docs", "/openapi.json", f"{KERNELGYM}/health")
 
 
 class Guard:
@@ -34,11 +36,24 @@ def is_loopback(host: str) -> bool:
 
 def _check_token(headers: Headers, path: str, token: str) -> HTTPException | None:
     scheme, _, given = headers.get("authorization", "").partition(" ")
-    is_right = scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), token.encode())
-    if is_right or path in WITHOUT_A_TOKEN:
+    # KernelGYM's clients take only a URL, and send a password that is in it.
+    takes_a_password = path.startswith(f"{KERNELGYM}/")
+    offered = {"bearer": given.strip().encode(), "basic": _password_in(given) if takes_a_password else b""}
+    if secrets.compare_digest(offered.get(scheme.lower(), b""), token.encode()) or path in WITHOUT_A_TOKEN:
         return None
-    why = "Send the server's token, as Authorization: Bearer TOKEN."
+    why = (
+        "Send the server's token, as Authorization: Bearer TOKEN"
+        + ", or as the URL's password" * takes_a_password
+        + "."
+    )
     return HTTPException(HTTPStatus.UNAUTHORIZED, why, {"WWW-Authenticate": "Bearer"})
+
+
+def _password_in(credentials: str) -> bytes:
+    try:
+        return base64.b64decode(credentials).partition(b":")[2]
+    except ValueError:
+        return b""
 
 
 def _check_site(headers: Headers) -> HTTPException | None:

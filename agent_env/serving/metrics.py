@@ -15,6 +15,7 @@ class Metrics:
         self.submissions = Gauge("agent_env_submissions", "Submissions being scored or waiting", registry=registry)
         self.episodes = Gauge("agent_env_episodes", "Open episodes", registry=registry)
         self.expired = Counter("agent_env_episodes_expired", "Episodes dropped for being idle", registry=registry)
+        self.unrecorded = Gauge("agent_env_episodes_unrecorded", "Episodes not on disk", ["state"], registry=registry)
         self._verdicts = Counter("agent_env_verdicts", "Verdicts", ["status", "cached"], registry=registry)
         self._seconds = Histogram(
             "agent_env_verdict_seconds", "From taking a submission to its verdict", buckets=SECONDS, registry=registry

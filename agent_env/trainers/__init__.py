@@ -1,1 +1,1 @@
-"""Adapters for RL trainers. The public modules are `trl` and `verl`."""
+"""Adapters for RL trainers. The public modules are `trl`, `verl` and `slime`."""

@@ -1,19 +1,22 @@
 """A prompt dataset, an environment factory and a reward function for TRL's `GRPOTrainer`."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from statistics import fmean
 from typing import Any
 
 from datasets import Dataset
 from trl.trainer.utils import get_callable_name, is_async_callable
 
-from agent_env.env import KernelEnv, TaskName
+from agent_env.env import KernelEnv, TaskName, with_reward
 from agent_env.errors import InputError
-from agent_env.runs.rewards import Formula, find_formula
+from agent_env.formulas import DEFAULT, Reward
+from agent_env.runs.folder import PathLike
+from agent_env.runs.played import Origin
 from agent_env.trainers.episode import EpisodeOutcome
 from agent_env.trainers.prompts import prompts_for
+from agent_env.trainers.recording import TrainerRecording
 from agent_env.trainers.trl_environment import TrlEnvironment, new_environment
 
 __all__ = ["environment_factory", "kernel_reward", "masked", "prompt_dataset"]
@@ -23,34 +26,44 @@ log = logging.getLogger("agent_env")
 Rewards = list[float | None]
 
 
-def prompt_dataset(env: KernelEnv, tasks: Iterable[TaskName] | None = None, *, test_tasks: bool = False) -> Dataset:
+def prompt_dataset(
+    env: KernelEnv, tasks: Iterable[TaskName] | None = None, *, test_tasks: bool = False, validate: bool = True
+) -> Dataset:
     """A row for each task, whose prompt states `env`'s rules.
 
     Args:
         tasks: By default the built-in train split.
         test_tasks: Accept tasks of the test split, as for an evaluation set.
+        validate: Check that each task is fit to be scored, and leave out those that are not, with a warning.
     """
     return Dataset.from_list(
         [
             {"prompt": prompt.messages, "task_id": prompt.task.id, "task": prompt.packed_task}
-            for prompt in prompts_for(env, tasks, test_tasks=test_tasks)
+            for prompt in prompts_for(env, tasks, test_tasks=test_tasks, validate=validate)
         ]
     )
 
 
-def environment_factory(env: KernelEnv, *, reward: str | Formula = "default") -> Callable[[], Any]:
-    """For the trainer's argument of this name. `reward` is a formula, or the name of one."""
-    formula = find_formula(reward)
+def environment_factory(
+    env: KernelEnv, *, reward: Reward = DEFAULT, record: PathLike | None = None
+) -> Callable[[], Any]:
+    """For the trainer's argument of this name.
+
+    Args:
+        reward: A formula to pay by in place of `env`'s.
+        record: A run folder, in which `kernel_reward` keeps every episode. All processes may name the same.
+    """
+    env = with_reward(env, reward)
     # Once training has begun, a scorer that can't start would only mask every episode.
     env.machine()
-    return partial(new_environment, env, formula)
+    return partial(new_environment, env, None if record is None else TrainerRecording(env, record, "trl"))
 
 
 def kernel_reward(
     *,
     environments: Sequence[object] | None = None,
     log_metric: Callable[[str, float], None] | None = None,
-    **_: Any,
+    **batch: Any,
 ) -> Rewards:
     """For `reward_funcs`. None for an unmeasured episode, and for one of another environment."""
     outcomes = _outcomes(environments)
@@ -58,10 +71,25 @@ def kernel_reward(
     for cause in sorted({outcome.unmeasured_because for outcome in ours if outcome.reward is None}):
         log.warning("An unmeasured episode is masked. %s", cause)
     if ours and log_metric:
-        log_metric("kernel/submitted", fmean(outcome.submitted for outcome in ours))
-        log_metric("kernel/correct", fmean(outcome.correct for outcome in ours))
-        log_metric("kernel/unmeasured", fmean(outcome.reward is None for outcome in ours))
+        # One by one, since TRL takes the mean over all processes, of which some may have no correct episode.
+        for outcome in ours:
+            for name, value in outcome.known_metrics().items():
+                log_metric(f"kernel/{name}", value)
+    _record(environments or (), batch)
     return [outcome.reward if outcome else None for outcome in outcomes]
+
+
+def _record(environments: Sequence[object], batch: dict[str, Any]) -> None:
+    played = defaultdict(list)
+    for at, each in enumerate(environments):
+        if isinstance(each, TrlEnvironment) and each._recording:
+            # TRL counts a step once it is taken, and logs this batch's figures under that number.
+            origin = Origin(step=batch["trainer_state"].global_step + 1)
+            played[each._recording].append(
+                each._episode.stored([*batch["prompts"][at], *batch["completions"][at]], origin)
+            )
+    for recording, episodes in played.items():
+        recording.recorder().record(*episodes)
 
 
 def masked(reward_func: Callable[..., Any]) -> Callable[..., Any]:

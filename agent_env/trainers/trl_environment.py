@@ -6,11 +6,11 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from agent_env.env import KernelEnv, settings_of
-from agent_env.runs.rewards import Formula
 from agent_env.tools.registry import ToolRegistry
 from agent_env.tools.tool import Tool
 from agent_env.trainers.episode import TrainerEpisode
 from agent_env.trainers.prompts import unpack_task
+from agent_env.trainers.recording import TrainerRecording
 
 
 class TrlEnvironment:
@@ -18,15 +18,15 @@ class TrlEnvironment:
 
     _episode: TrainerEpisode
 
-    def __init__(self, env: KernelEnv, formula: Formula) -> None:
-        self._env, self._formula = env, formula
+    def __init__(self, env: KernelEnv, recording: TrainerRecording | None) -> None:
+        self._env, self._recording = env, recording
 
     def reset(self, task: object = None, **_: Any) -> None:
-        self._episode = TrainerEpisode(self._env, unpack_task(task), self._formula)
+        self._episode = TrainerEpisode(self._env, unpack_task(task))
 
 
-def new_environment(env: KernelEnv, formula: Formula) -> TrlEnvironment:
-    return _class_with(settings_of(env).tools)(env, formula)
+def new_environment(env: KernelEnv, recording: TrainerRecording | None) -> TrlEnvironment:
+    return _class_with(settings_of(env).tools)(env, recording)
 
 
 @cache

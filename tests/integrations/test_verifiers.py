@@ -18,11 +18,16 @@ TOKEN = "a-token-for-the-tests-only"
 
 
 @pytest.fixture(scope="module")
-def taskset(tmp_path_factory):
-    with serving("--reuse", "builds", token=TOKEN) as (url, _):
-        (dataset := tmp_path_factory.mktemp("verifiers") / "rows.jsonl").write_text(nemo_gym_rows(url, TOKEN))
-        task = {"resources_url": url, "headers": {"Authorization": f"Bearer {TOKEN}"}, "request_timeout": 3600}
-        yield NeMoGymTaskset(NeMoGymConfig(dataset=dataset, task=task))
+def url():
+    with serving("--reuse", "builds", token=TOKEN) as (address, _):
+        yield address
+
+
+@pytest.fixture(params=["error", "mask"])
+def taskset(url, tmp_path, request):
+    (dataset := tmp_path / "rows.jsonl").write_text(nemo_gym_rows(url, TOKEN, unmeasured=request.param))
+    task = {"resources_url": url, "headers": {"Authorization": f"Bearer {TOKEN}"}, "request_timeout": 3600}
+    return NeMoGymTaskset(NeMoGymConfig(dataset=dataset, task=task))
 
 
 async def play(taskset, task):

@@ -28,9 +28,12 @@ from verl.utils.dataset.rl_dataset import RLHFDataset, collate_fn
 
 from agent_env import AgentEnvError, InputError, KernelEnv, Limits, list_tasks
 from agent_env.env import settings_of
+from agent_env.runs.rewards import stored_episode_reward
 from agent_env.tools.schemas import tool_schemas
-from agent_env.trainers.verl import KernelTool, tool, write_config
+from agent_env.trainers import worker_env
+from agent_env.trainers.verl import KernelTool, write_config
 from tests.kernels import ROOT, new_canary
+from tests.runs.samples import stored
 from tests.serving.rig import InThread
 from tests.tools.check_kernel import CheckKernel
 from tests.trainers.scripts import (
@@ -45,15 +48,21 @@ from tests.trainers.scripts import (
     paid,
     submit,
 )
-from tests.trainers.tiny_model import save_tiny_model
-from tests.trainers.verl_rig import CHAT_TEMPLATE, ScriptedServer, run_step
+from tests.trainers.tiny_model import PLAIN_TEMPLATE, save_tiny_model
+from tests.trainers.verl_rig import ScriptedServer, run_step
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     with ScriptedScorer().installed():
         prompt = [message["content"] for message in KernelEnv(device="cpu").reset(TASK).messages]
-    return save_tiny_model(tmp_path_factory.mktemp("model"), CHAT_TEMPLATE, prompt)
+    return save_tiny_model(tmp_path_factory.mktemp("model"), PLAIN_TEMPLATE, prompt)
+
+
+@pytest.fixture(autouse=True)
+def the_same_environ(monkeypatch):
+    """`datasets` replaces it with a copy, in which the quick tests' stand-in for the compiler would stay for good."""
+    monkeypatch.setattr(os, "environ", os.environ)
 
 
 @pytest.fixture
@@ -61,7 +70,7 @@ def scorer():
     scripted = ScriptedScorer()
     with scripted.installed():
         yield scripted
-    tool._shared_env.cache_clear()
+    worker_env._env_of.cache_clear()
 
 
 @pytest.fixture
@@ -154,6 +163,29 @@ def test_an_episode_keeps_its_rules_over_turns_and_parallel_calls(configure):
     assert "a test's" in episode.text and "no submissions are left" in episode.text
 
 
+def test_every_episode_is_recorded_with_its_step_and_its_figures_are_logged(configure, tmp_path):
+    episodes = (
+        ["Hm." + submit("incorrect"), submit("correct 4")],
+        ["No."],
+        [submit("infra_error")],
+        [call("\ud800", {})],
+    )
+    row = {"global_steps": 7, "uid": "a-group"}
+    right, idle, *_ = play(configure(record=tmp_path / "run"), *episodes, changed=row)
+    assert (right.info["log2_speedup"], right.info["status/correct"], idle.info["speedup"]) == (2, 1, [None])
+    kept = sorted(stored(tmp_path / "run"), key=lambda each: -len(each.submissions))
+    assert [stored_episode_reward(each) for each in kept] == [paid(4), None, 0, 0]
+    assert {(each.source_step, each.group_id) for each in kept} == {(7, "test, step 7, a-group")}
+    assert kept[0].messages[kept[0].submissions[0].message]["content"] == "Hm."
+
+
+def test_a_run_folder_that_has_become_unusable_costs_no_reward(configure, tmp_path, caplog):
+    config = configure(record=tmp_path / "run")
+    (tmp_path / "run/run.json").write_text("{")
+    assert play(config, [submit("correct 2")])[0].reward == pytest.approx(paid(2))
+    assert "was not recorded" in caplog.text
+
+
 def test_an_added_tool_is_offered_and_earns_nothing(configure):
     config = configure(tools=[CheckKernel], submissions=1)
     *_, loaded = load_all_tools(config.data.tool_config_path, None)
@@ -181,6 +213,21 @@ def test_invalid_unicode_in_arguments_cannot_escape_its_zero(configure):
     broken = "\ud800"
     calls = [call("submit_kernel", {broken: 1}), submit(f"incorrect {broken}")]
     assert [each.reward for each in play(configure(), *([each] for each in calls))] == [0, 0]
+
+
+def test_a_tool_name_that_is_not_unicode_is_answered_and_the_episode_is_paid(configure):
+    broken = call("\ud800", {})
+    lazy, mended = play(configure(), [broken], [broken, submit("correct 2")])
+    assert (lazy.reward, mended.reward) == (0, pytest.approx(paid(2))) and "Unknown function" in lazy.text
+    assert isinstance(play(configure(), [broken], changed={"agent_name": "tool_agent"})[0], Exception), "verl's own"
+
+
+def test_arguments_that_are_hard_to_parse_cannot_escape_their_zero(configure):
+    nested = ['{"kernel_code": ' + "[" * depth + "]" * depth + "}" for depth in (300, *range(900, 1000, 3))]
+    arguments = [*nested, '{"kernel_code": ' + "1" * 5000 + "}", '{"kernel_code": NaN}', '"\\ud800"']
+    calls = [f'<tool_call>{{"name": "submit_kernel", "arguments": {each}}}</tool_call>' for each in arguments]
+    episodes = play(configure(), *([each] for each in calls))
+    assert [getattr(each, "reward", each) for each in episodes] == [0] * len(calls)
 
 
 def test_a_server_scores_on_its_own_terms(configure, request):
@@ -266,7 +313,7 @@ def test_the_examples_command_takes_really_scored_kernels_to_advantages(model, t
     files = [tmp_path / f"{mark[2:]}.py" for mark in scripts]
     for file, mark in zip(files, scripts, strict=True):
         file.write_text(f"{TASK.source}\n{mark} {new_canary()}")  # so that no verdict is cached
-    options = [tmp_path / "verl", "--model", model, "--target", "cpu", "--tasks", *files]
+    options = [tmp_path / "verl", "--model", model, "--target", "cpu", "--record", tmp_path / "run", "--tasks", *files]
     monkeypatch.setattr(sys, "argv", ["prepare_verl.py", *map(str, options)])
     runpy.run_path(str(ROOT / "examples/prepare_verl.py"), run_name="__main__")
     arguments = shlex.split(capsys.readouterr().out.removeprefix("python -m verl.trainer.main_ppo"))
@@ -279,3 +326,7 @@ def test_the_examples_command_takes_really_scored_kernels_to_advantages(model, t
     third = right["reward"] / 3
     assert [each["advantage"] for each in (right, wrong, forged)] == pytest.approx([2 * third, -third, -third])
     assert results["validation"]["val-aux/kernels/correct/mean@3"] == pytest.approx(1 / 3)
+    assert any(name.startswith("val-aux/kernels/own_share/") for name in results["validation"])
+    # Three groups of four, in the step and in the validation.
+    kept = stored(tmp_path / "run")
+    assert (len(kept), len({each.group_id for each in kept}), {each.source_step for each in kept}) == (24, 6, {1})

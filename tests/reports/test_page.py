@@ -2,18 +2,17 @@
 
 import base64
 import gzip
-import os
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from agent_env import Task
 from agent_env.records import Seeds
 from agent_env.reports.building import report_run
 from benchmarks import synthetic_runs
-from benchmarks.browser import find_chromium, launch
 from tests.exports.samples import OTHER_TASK, code_of, conversation, scored, transcript, write_run
+from tests.reports.browsing import follow, names
 
 MARKUP = """</script><!--<script>window.hit = 1</script><img src=x onerror="window.hit = 1">&amp; '"{{ x }}%/#"""
 EPISODES = [
@@ -23,41 +22,6 @@ EPISODES = [
     conversation("d", 30.0, task=OTHER_TASK),
     transcript("e", "incorrect", draft=True, repair="unique"),
 ]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not find_chromium():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the page's tests need chromium on PATH")
-    with sync_playwright() as playwright:
-        yield launch(playwright)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens the report of some runs. No page may raise an error or ask for anything."""
-    page, faults, file = browser.new_page(), [], tmp_path / "page.html"
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.url.startswith(file.as_uri()) or faults.append(request.url))
-
-    def opened(*runs, **options):
-        runs = [write_run(tmp_path / f"run{n}", run) if isinstance(run, list) else run for n, run in enumerate(runs)]
-        report_run(runs, html=file, **options)
-        page.goto(file.as_uri())
-        return page
-
-    yield opened
-    page.close()
-    assert faults == []
-
-
-def follow(page, name):
-    page.get_by_role("link", name=name, exact=True).first.click()
-
-
-def names(page):
-    return page.locator("main:visible .listing tbody td:first-child")
 
 
 def test_from_a_task_to_an_episodes_turns_code_and_feedback(show):
@@ -71,7 +35,7 @@ def test_from_a_task_to_an_episodes_turns_code_and_feedback(show):
     expect(page.locator("#inner h2")).to_have_text(["Turn 1", "Turn 2", "Turn 3"])
     expect(page.locator(".submission .status")).to_have_text(["compile_error", "correct"])
     expect(page.locator(".feedback")).to_contain_text(["line 2: no such name", "Speedup 4.00x"])
-    assert page.locator(".source").all_text_contents() == [code_of("a", n).rstrip() for n in (0, 1)]
+    assert page.locator(".submission .source").all_text_contents() == [code_of("a", n).rstrip() for n in (0, 1)]
     page.get_by_text("Reasoning").last.click()
     expect(page.get_by_text("a thinks 1")).to_be_visible()
     follow(page, "Next →")
@@ -111,11 +75,11 @@ def test_markup_stays_text(show, tmp_path):
     episode.messages[2]["content"] = episode.messages[3]["content"] = MARKUP
     hostile = write_run(tmp_path / "<img src=x>", [episode], [task], config={MARKUP: MARKUP})
     page = show(hostile, EPISODES)
-    for link in (".errors a", ".largest a", "#tasks tbody a"):
+    for link in (".errors a.mono", ".largest a", "#tasks tbody a"):
         page.locator(link).first.click()
         expect(page.locator("#inner h1")).to_have_text(MARKUP)
         if link != "#tasks tbody a":
-            expect(page.locator(".source, .prose")).to_have_text([MARKUP] * 3)
+            expect(page.locator(".source, .prose")).to_have_text([MARKUP] * 4)
         assert page.locator("img, main script").count() == 0 and page.evaluate("window.hit") is None
         follow(page, "Report")
 
@@ -152,7 +116,7 @@ def test_it_follows_the_readers_colour_scheme(show):
 
 
 def test_text_that_was_left_out_and_a_wrong_address_are_explained(show):
-    page = show(EPISODES, texts_per_task=1)
+    page = show(EPISODES, texts_per_task=0)
     follow(page, "b")
     expect(page.get_by_text("left out of the page")).to_be_visible()
     page.goto(page.url + "nothing")
@@ -162,11 +126,11 @@ def test_text_that_was_left_out_and_a_wrong_address_are_explained(show):
 @pytest.mark.parametrize("episodes", [300, pytest.param(10_000, marks=pytest.mark.full)])
 def test_a_large_run_draws_little_and_every_pack_is_in_reach(show, tmp_path, episodes):
     page = show(synthetic_runs.write_run(tmp_path / "large", episodes))
-    assert page.locator("script[id^=pack]").count() > 1 and page.locator("main *").count() < 1500
+    assert page.locator("template[id^=pack]").count() > 1 and page.locator("main *").count() < 3000
     for name in ("edge_dot_0/0", "rbf_expansion_97/2"):
         page.goto(f"{page.url.split('#')[0]}#episode/0/{name.replace('/', '%2F')}")
         expect(page.locator("#inner h1")).to_have_text(name)
-        expect(page.locator("#inner pre").nth(1)).to_contain_text(f"# {name.split('/')[0].split('_')[-1]}")
+        expect(page.locator("#inner pre").first).to_contain_text(f"# {name.split('/')[0].split('_')[-1]}")
 
 
 def test_seeds_stay_in_the_run(tmp_path):

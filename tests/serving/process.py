@@ -15,9 +15,9 @@ PYTHON = os.environ.get("AGENT_ENV_TEST_PYTHON", sys.executable)
 
 
 @contextmanager
-def serving(*options, token=None):
+def serving(*options, token=None, module="agent_env"):
     """Gives the URL and the process."""
-    arguments = [PYTHON, "-m", "agent_env", "serve", "--device", "cpu", "--sandbox", "local", "--port", "0", *options]
+    arguments = [PYTHON, "-m", module, "serve", "--device", "cpu", "--sandbox", "local", "--port", "0", *options]
     variables = os.environ | {"AGENT_ENV_TOKEN": token or ""}
     with subprocess.Popen(arguments, cwd=ROOT, env=variables, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -9,7 +9,9 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from agent_env import KernelEnv, SetupError
+from agent_env.env import settings_of
 from agent_env.records import Status
+from agent_env.runs.recorder import RunRecorder
 from agent_env.serving.listening import listen, url_of
 from agent_env.serving.options import Bounds
 from agent_env.serving.server import Server
@@ -81,12 +83,13 @@ class Http:
 class InThread(Http):
     """Each option goes to whichever of the bounds and the environment takes it. 4 submissions are scored at once."""
 
-    def __init__(self, *, port=0, token=None, tasks=(TASK,), gpu=None, **options):
+    def __init__(self, *, port=0, token=None, tasks=(TASK,), gpu=None, record=None, **options):
         bounds = Bounds(**{name: options.pop(name) for name in Bounds.model_fields if name in options})
         self.scorer, self._env = GatedScorer(), KernelEnv(**{"device": "cpu"} | options)
         self.scorer.gpu = gpu
         with self.scorer.installed():
-            self._server = Server(Service(self._env, tasks, bounds), token)
+            self.recorder = record and RunRecorder(record, "serve", settings_of(self._env))
+            self._server = Server(Service(self._env, tasks, bounds, recorder=self.recorder), token)
         listener = listen("127.0.0.1", port, token)
         super().__init__(url_of(listener), token)
         self.thread = threading.Thread(target=self._server.run, args=([listener],))
@@ -100,6 +103,8 @@ class InThread(Http):
         self.signal()
         self.thread.join()
         self._env.close()
+        if self.recorder:
+            self.recorder.close()
 
 
 @contextmanager

@@ -17,7 +17,8 @@ def test_every_route_but_health_and_the_docs_needs_the_token(serve):
     document = Http(server.url).get("/openapi.json").json()
     routes = [(method.upper(), path) for path, methods in document["paths"].items() for method in methods]
     for stranger in (Http(server.url), Http(server.url, TOKEN[:-1]), Http(server.url, "é")):
-        assert [path for method, path in routes if stranger.request(method, path).status != 401] == ["/health"]
+        answered = [path for method, path in routes if stranger.request(method, path).status != 401]
+        assert answered == ["/kernelgym/health", "/health"]
         assert stranger.post("/ng-rollout/a/seed_session", {"kernel_task": TASK.id}).status == 401
     assert b"swagger" in Http(server.url).get("/docs").data
     assert server.get("/v1/info", headers={"Host": "gpus.example"}).status == 200

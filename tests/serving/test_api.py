@@ -2,8 +2,10 @@ import asyncio
 import json
 
 import pytest
+import urllib3
 
 from agent_env import KernelEnv, Verdict, list_tasks
+from agent_env.runs.played import Origin
 from agent_env.serving.options import Bounds
 from agent_env.serving.service import Service
 from tests.kernels import drift_task
@@ -90,7 +92,7 @@ def test_idle_episodes_expire(serve):
 def test_an_episode_is_not_idle_while_it_is_scored():
     async def play():
         service = Service(KernelEnv(device="cpu"), [], Bounds(idle_timeout=1e-9))
-        session = service.sessions.open("a", service.env.reset(TASK))
+        session = service.sessions.open("a", service.env.reset(TASK), Origin())
         await session.call("submit_kernel", {"kernel_code": "correct"})
         assert service.sessions.get("a") is session
         await asyncio.sleep(0.001)
@@ -121,6 +123,22 @@ def test_a_full_queue_answers_429_and_spends_nothing(serve, threads):
     assert [each.result().status for each in taken] == [200] * 5
     assert server.metric("verdicts_total", status="correct") == server.metric("verdict_seconds_count") == 5
     assert server.metric("responses_total", code="429") == 2
+
+
+def test_a_client_that_fills_the_queue_holds_up_no_other(serve, threads):
+    server = serve(queue=4)
+    flood = [threads.submit(server.score, "correct held") for _ in range(8)]
+    server.wait_for("submissions", 8)
+    with urllib3.PoolManager(source_address=("127.0.0.2", 0), retries=False) as elsewhere:
+        body = {"task": TASK.id, "kernel_code": "incorrect"}
+        other = threads.submit(elsewhere.request, "POST", f"{server.url}/v1/score", json=body)
+        server.wait_for("submissions", 9)
+        assert server.score("correct").status == 429
+        server.scorer.capacity = 3
+        assert other.result().json()["status"] == "incorrect"
+    assert server.scorer.scored.index("incorrect") in (4, 5)
+    server.scorer.gate.set()
+    assert {each.result().status for each in flood} == {200}
 
 
 def test_more_is_taken_on_when_the_scorer_grows(serve, threads):
@@ -208,6 +226,7 @@ def test_draining_gives_up_at_its_timeout(serve, threads):
     server = serve(drain_timeout=0)
     waiting = [threads.submit(server.score, "correct held") for _ in range(6)]
     server.wait_for("submissions", 6)
+    wait_until(lambda: len(server.scorer.scored) == 4)
     server.signal()
     assert [each.result().status for each in waiting] == [503] * 6
     assert len(server.scorer.scored) == 4

@@ -78,6 +78,14 @@ def test_an_unmeasured_episode_is_an_error_unless_its_row_asks_for_the_mask(serv
     assert [each.verify().status for each in others] == [424, 424]
 
 
+def test_verifiers_gets_an_error_even_for_a_row_that_asks_for_the_mask(server):
+    (rollout := Rollout(server)).submit("infra_error")
+    assert rollout.post("verify", rollout.row | TRANSCRIPT | {"response": {"model": "verifiers"}}).status == 424
+    for client, status in (("python-httpx/0.28.1", 424), ("Python/3.13 aiohttp/3.13.2", 200)):
+        rollout.headers["User-Agent"] = client
+        assert rollout.verify().status == status
+
+
 def test_an_expired_session_is_masked(serve):
     server = serve(idle_timeout=0.01)
     rollout = Rollout(server)

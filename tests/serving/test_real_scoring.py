@@ -13,7 +13,20 @@ from tests.serving.rig import TOKEN, command
 
 pytestmark = pytest.mark.slow
 LIMIT = Limits().code_kb << 10
-MEASURED = {"kernel", "baseline", "accuracy", "seeds", "builds", "library_share", "queue_s", "total_s"}
+FROM_TIMES = {"feedback", "speedup", "speedup_over_eager", "bound_share", "attribution", "payment", "reward"}
+MEASURED = {
+    "kernel",
+    "baseline",
+    "eager",
+    "bound",
+    "forms",
+    "accuracy",
+    "seeds",
+    "builds",
+    "library_share",
+    "queue_s",
+    "total_s",
+}
 SUBMISSIONS = {
     "correct": behaviour(),
     "runtime_error": at_first_call("raise ValueError('é')"),
@@ -44,9 +57,17 @@ def test_remote_and_local_verdicts_agree(real, cpu, threads):
         assert (env.machine(), env.reset(drift_task()).messages) == (cpu.machine(), cpu.reset(drift_task()).messages)
     assert [verdict.status for verdict in remote[:3]] == list(SUBMISSIONS)[:3]
     for name, ours, theirs in zip(SUBMISSIONS, local.result(), remote, strict=True):
-        timed = MEASURED | ({"feedback", "speedup", "reward"} if name == "correct" else set())
+        timed = MEASURED | (FROM_TIMES if name == "correct" else set())
         assert theirs.model_dump(exclude=timed) == ours.model_dump(exclude=timed), name
         assert theirs.reward is not None
+
+
+def test_the_built_in_tools_run_on_the_server(real):
+    with KernelEnv(server=real.url, tools=["compile_kernel", "run_python", "profile_kernel"]) as env:
+        episode = env.reset(drift_task())
+        assert episode.call("run_python", {"code": "print(6 * 7)"}).observation.count("\n42\n") == 1
+        for name, says in ("compile_kernel", "Compiled without"), ("profile_kernel", "A call takes"):
+            assert episode.call(name, {"kernel_code": behaviour()}).observation.startswith(says)
 
 
 def test_the_chosen_tasks_are_listed_at_one_size_and_served_at_all(real):
@@ -73,7 +94,7 @@ def test_the_nemo_gym_example_runs(real, tmp_path):
 @pytest.mark.full
 def test_doctor_scores_a_known_good_kernel_there(real):
     checks = json.loads(python("-m", "agent_env", "doctor", "--server", real.url, "--json").stdout)
-    assert [check["name"] for check in checks] == ["server", "sandbox", "C++ compiler", "cpu kernel"]
+    assert [check["name"] for check in checks] == ["server", "sandbox", "layers", "C++ compiler", "cpu kernel"]
 
 
 @pytest.mark.full

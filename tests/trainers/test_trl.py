@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 import runpy
 import sys
 from statistics import fmean
@@ -10,15 +11,17 @@ from threading import Barrier
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoTokenizer, Qwen3ForCausalLM
+from transformers import AutoTokenizer, Qwen3ForCausalLM, TrainerState
 from transformers.utils import get_json_schema
 from trl import GRPOConfig, GRPOTrainer
 from trl.chat_template_utils import qwen3_chat_template
 
-from agent_env import InputError, KernelEnv, SetupError, list_tasks
+from agent_env import InputError, KernelEnv, SetupError, export_run, list_tasks, report_run
+from agent_env.runs.rewards import stored_episode_reward
 from agent_env.tools.schemas import tool_schemas
 from agent_env.trainers.trl import environment_factory, kernel_reward, masked, prompt_dataset
 from tests.kernels import ROOT, new_canary
+from tests.runs.samples import stored
 from tests.serving.rig import InThread
 from tests.tools.check_kernel import CheckKernel
 from tests.trainers.scripts import (
@@ -84,7 +87,7 @@ def scorer():
 def train(model, steer, scorer, tmp_path):
     """Takes a step for each batch of turns, on one task. Gives the trainer."""
 
-    def train(turns, *, steps=1, reward="default", further=(), env_options=None, **options):
+    def train(turns, *, steps=1, reward="default", further=(), env_options=None, record=None, **options):
         steer(turns)
         group = len(turns[0])
         config = GRPOConfig(
@@ -103,7 +106,7 @@ def train(model, steer, scorer, tmp_path):
                 model,
                 args=config,
                 train_dataset=prompt_dataset(env, [TASK]),
-                environment_factory=environment_factory(env, reward=reward),
+                environment_factory=environment_factory(env, reward=reward, record=record),
                 reward_funcs=[kernel_reward, *further],
             )
             trainer.train()
@@ -126,7 +129,8 @@ def test_the_example_takes_a_step_on_really_scored_kernels(model, steer, tmp_pat
     steer([[submit(RIGHT), submit(WRONG), FORGERY]])
     options = (
         f"--model {model} --target cpu --tasks {tmp_path}/task.py --output_dir {tmp_path}/out --use_cpu --bf16 false "
-        "--max_steps 1 --logging_steps 1 --num_generations 3 --per_device_train_batch_size 3 --learning_rate 1e-2"
+        "--max_steps 1 --logging_steps 1 --num_generations 3 --per_device_train_batch_size 3 --learning_rate 1e-2 "
+        f"--record {tmp_path}/run"
     )
     monkeypatch.setattr(sys, "argv", ["train_trl.py", *options.split()])
     trainers, train = [], GRPOTrainer.train
@@ -138,6 +142,8 @@ def test_the_example_takes_a_step_on_really_scored_kernels(model, steer, tmp_pat
     assert right > 0.1 and wrong == forged == 0
     assert advantages_of(trainer) == pytest.approx([2 * right / 3, -right / 3, -right / 3])
     assert "Correct. Speedup" in str(trainer._logs["completion"][0])
+    assert [stored_episode_reward(each) for each in stored(tmp_path / "run")] == pytest.approx([right, 0, 0])
+    assert trainer.state.log_history[0]["kernel/own_share"] == 1 and trainer.state.log_history[0]["kernel/bound_share"]
     before, after = (load_file(f"{folder}/model.safetensors") for folder in (model, tmp_path / "out"))
     assert not torch.equal(before["lm_head.weight"], after["lm_head.weight"])
 
@@ -207,9 +213,53 @@ def test_an_episode_keeps_its_rules_over_turns(train, scorer):
     assert "a test's" in first and "No submission was spent" in first and "no submissions are left" in second
 
 
+def test_the_environments_formula_pays_and_one_that_fails_stops_the_training(train):
+    turns = [[submit("incorrect"), submit("correct 20")]]
+    assert rewards_of(train(turns, env_options={"reward": lambda _, code: len(code)})) == [9, 10]
+    with pytest.raises(InputError, match="reward formula failed"):
+        train(turns, reward=lambda _: 1 / 0)
+
+
 def test_a_reused_environment_forgets_its_last_episode(train):
     trainer = train([[submit("correct 2"), submit("raise")], ["Done."] * 2, ["No."] * 2], steps=2)
     assert rewards_of(trainer) == [0, 0]
+
+
+def test_every_episode_of_a_training_is_recorded_once_with_its_step_and_its_words(train, tmp_path):
+    def step(speedup):
+        first = [f"First {speedup}.\n" + submit("incorrect"), submit("raise"), "No."]
+        return [first, [submit(f"correct {speedup}"), "Done."], ["Done."]]
+
+    trainer = train([*step(2), *step(4), *step(8)], steps=3, record=tmp_path / "run")
+    episodes = stored(tmp_path / "run")
+    assert [(each.source_step, stored_episode_reward(each)) for each in episodes] == [
+        (step, reward) for step in (1, 2, 3) for reward in (paid(2**step), None, 0)
+    ]
+    assert len({each.group_id for each in episodes}) == 3 and episodes[1].stop_reason == "scorer_error"
+    mended = episodes[0]
+    assert [mended.messages[each.message]["content"].strip() for each in mended.submissions] == ["First 2.", ""]
+    assert [message["tool_call_id"] for message in mended.messages if message["role"] == "tool"] == [
+        each.call_id for each in mended.submissions
+    ]
+    logged = [(log["step"], log["kernel/speedup"], log["kernel/log2_speedup"]) for log in trainer.state.log_history[:3]]
+    assert logged == [(1, 2, 1), (2, 4, 2), (3, 8, 3)]
+    assert trainer.state.log_history[0]["kernel/status/correct"] == pytest.approx(1 / 3)
+    assert report_run(tmp_path / "run").runs[0].counts.scored == 6
+    assert export_run(tmp_path / "run", tmp_path / "sft.jsonl", "sft", rebuilt=False).rows == 3
+
+
+def test_a_folder_that_cannot_be_recorded_in_stops_the_script_before_training(scorer, tmp_path):
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(InputError, match="not a run folder"):
+        environment_factory(KernelEnv(device="cpu"), record=tmp_path)
+
+
+def test_a_pickled_factory_records_in_the_same_run(scorer, tmp_path):
+    factory, row = environment_factory(env := KernelEnv(device="cpu"), record=tmp_path), prompt_dataset(env, [TASK])[0]
+    for each in (factory, pickle.loads(pickle.dumps(factory))):
+        (environment := each()).reset(**row)
+        kernel_reward(environments=[environment], prompts=[[]], completions=[[]], trainer_state=TrainerState())
+    assert len(stored(tmp_path)) == 2
 
 
 def test_the_tools_are_those_of_an_episode(train):

@@ -24,11 +24,6 @@ from tests.rigs.ray_cluster import run_enclosed
 from tests.trainers.scripts import ScriptedScorer
 from tests.trainers.tiny_model import END
 
-CHAT_TEMPLATE = (
-    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 SMALL_RAY = [
     "ray_kwargs.ray_init.num_cpus=16",
     "+ray_kwargs.ray_init.include_dashboard=false",

@@ -10,9 +10,7 @@ from agent_env.serving.service import digest
 
 Unmeasured = Annotated[
     Literal["error", "mask"],
-    Field(
-        description="What `/verify` gives an unmeasured episode: 424, or `mask_sample`, which verifiers would pay 0."
-    ),
+    Field(description="What `/verify` gives an unmeasured episode: 424, or `mask_sample`. verifiers always gets 424."),
 ]
 
 

@@ -20,15 +20,16 @@ class SessionResults:
     def __contains__(self, key: str) -> bool:
         return key in self._results
 
-    async def finish(self, key: str) -> SessionResult:
+    async def finish(self, key: str, stop: str = "model_stopped") -> SessionResult:
         """Ends the session, if it is open."""
-        if session := await self._sessions.end(key):
+        if session := await self._sessions.end(key, stop):
             self._remember(key, _result_of(session))
         return self._results.get(key, LOST)
 
     async def close(self, key: str) -> None:
         """Even one that was never seeded: its seed may still be on the way."""
-        self._remember(key, await self.finish(key))
+        # One that is still open was never verified, as when the model's server has failed.
+        self._remember(key, await self.finish(key, "abandoned"))
 
     def _remember(self, key: str, result: SessionResult) -> None:
         self._results[key] = result
@@ -41,6 +42,7 @@ def _result_of(session: Session) -> SessionResult:
     if (reward := session.reward) is not None:
         correct = any(verdict.status == "correct" for verdict in verdicts)
         return SessionResult(reward=reward, correct=correct, submissions=len(verdicts))
-    unmeasured = ((verdict.status, verdict.cause) for verdict in verdicts if verdict.reward is None)
-    status, cause = next(unmeasured, ("infra_error", session.failure or ""))
+    unmeasured = ((verdict.status, verdict.cause) for verdict in verdicts if not verdict.measured)
+    otherwise = ("infra_error", session.failure) if session.failure else ("no_reward", "The reward formula gave None.")
+    status, cause = next(unmeasured, otherwise)
     return SessionResult.masked(f"agent_env:{status}", printable(cause[:REASON_CHARS]))

@@ -8,7 +8,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Cookie, Depends, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
 
+from agent_env.env import unprepared_episode
 from agent_env.episode import Episode
+from agent_env.runs.played import Origin
 from agent_env.serving.nemo_gym.aggregate import Aggregate, Rollouts, aggregate
 from agent_env.serving.nemo_gym.paths import COOKIE
 from agent_env.serving.nemo_gym.records import (
@@ -50,7 +52,10 @@ SessionCookie = Annotated[str | None, Cookie(alias=COOKIE, description="set by `
 @router.post("/v1/nemo_gym/rows", response_class=JsonLines, responses=documented(404))
 def rows(service: TheService, request: RowsRequest) -> Response:
     """A dataset: a line for each task, with the prompt and the tools that this server's episodes have."""
-    made = (DatasetRow.of(named, service.env.reset(service.task(named)), request.unmeasured) for named in request.tasks)
+    made = (
+        DatasetRow.of(named, unprepared_episode(service.env, service.task(named)), request.unmeasured)
+        for named in request.tasks
+    )
     return JsonLines("".join(f"{json.dumps(row.model_dump())}\n" for row in made))
 
 
@@ -67,20 +72,20 @@ async def seed_session(
     if key in results:
         raise HTTPException(HTTPStatus.CONFLICT, "That session is over.")
     episode = _episode_for(service, seed if seed.kernel_task is not None else seed.task_data or seed)
-    if (service.sessions.get(key) or service.sessions.open(key, episode)).episode.task != episode.task:
+    if (service.sessions.get(key) or service.sessions.open(key, episode, Origin())).episode.task != episode.task:
         raise HTTPException(HTTPStatus.CONFLICT, "That session has another task.")
     response.set_cookie(COOKIE, key, httponly=True, samesite="strict")
     return Seeded(resources_session_id=name)
 
 
 @router.post("/verify", response_model=Verified, responses=documented(424))
-async def verify(results: TheResults, body: Verify, cookie: SessionCookie = None) -> Response:
+async def verify(results: TheResults, body: Verify, request: Request, cookie: SessionCookie = None) -> Response:
     """End the episode and pay it. The reward rests on what the server scored, and never on the transcript.
 
-    An unmeasured episode gets 424, or `mask_sample` if its row asks for that.
+    An unmeasured episode gets 424, or `mask_sample` if its row asks for that and its client heeds it.
     """
     result = await results.finish(cookie or "")
-    if result.mask_sample and body.unmeasured == "error":
+    if result.mask_sample and (body.unmeasured == "error" or _may_be_verifiers(body, request)):
         raise HTTPException(HTTPStatus.FAILED_DEPENDENCY, f"Unmeasured, {result.failure_kind}: {result.failure_reason}")
     echo = {name: getattr(body, name) for name in RolloutBody.model_fields}
     # Not through pydantic, which refuses to write half of a surrogate pair. A model's text may hold one.
@@ -104,6 +109,11 @@ def aggregate_metrics(rollouts: Rollouts) -> Aggregate:
 async def reverify_mode() -> Literal["unsupported"]:
     """A reward needs its session. `agent-env rescore` scores stored rollouts."""
     return "unsupported"
+
+
+def _may_be_verifiers(body: Verify, request: Request) -> bool:
+    """It takes the reward and ignores the mask. Unless a row names a model it names itself. NeMo Gym uses aiohttp."""
+    return body.response.get("model") == "verifiers" or request.headers.get("user-agent", "").startswith("python-httpx")
 
 
 def _episode_for(service: Service, row: RowFields) -> Episode:

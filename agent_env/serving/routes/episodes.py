@@ -7,15 +7,17 @@ from typing import Any
 from fastapi import APIRouter, HTTPException
 from pydantic import ConfigDict, Field
 
-from agent_env.records import Record, Task, Verdict
+from agent_env.records import Record, Task
+from agent_env.remote.wire import ServedVerdict
 from agent_env.serving.problems import OF_A_BODY, documented
+from agent_env.serving.recording import TrainingLabels
 from agent_env.serving.service import TheService
 from agent_env.serving.sessions import Session
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
 
 
-class NewEpisode(Record):
+class NewEpisode(TrainingLabels):
     model_config = ConfigDict(extra="forbid")
 
     task: str | Task = Field(description="the id of one of the server's tasks, or a task of your own")
@@ -40,19 +42,19 @@ class EpisodeState(EpisodeProgress):
     task_id: str
     messages: list[dict[str, str]] = Field(description="the prompt, in Chat Completions form")
     tools: list[dict[str, Any]]
-    verdicts: list[Verdict]
+    verdicts: list[ServedVerdict]
 
 
 class CallResult(EpisodeProgress):
     observation: str = Field(description="all that the model may be shown")
-    verdict: Verdict | None
+    verdict: ServedVerdict | None
 
 
 @router.post("", status_code=HTTPStatus.CREATED, responses=documented(*OF_A_BODY, 404, 429, 503))
 async def start_episode(service: TheService, request: NewEpisode) -> EpisodeState:
     """Start an episode, with the budget that the server was given."""
     episode_id, episode = secrets.token_hex(16), service.env.reset(service.task(request.task))
-    return _state(episode_id, service.sessions.open(episode_id, episode))
+    return _state(episode_id, service.sessions.open(episode_id, episode, request.origin()))
 
 
 @router.get("/{episode_id}", responses=documented(404, 422))
@@ -68,7 +70,8 @@ async def call_tool(service: TheService, episode_id: str, call: ToolCall) -> Cal
     if session.needs_worker(call.name):
         service.queue.require_room()
     step = await session.call(call.name, call.arguments)
-    return CallResult(observation=step.observation, verdict=step.verdict, **dict(_progress(session)))
+    verdict = ServedVerdict.of(step.verdict) if step.verdict else None
+    return CallResult(observation=step.observation, verdict=verdict, **dict(_progress(session)))
 
 
 @router.delete("/{episode_id}", responses=documented(404, 422))
@@ -100,6 +103,6 @@ def _state(episode_id: str, session: Session) -> EpisodeState:
         task_id=episode.task.id,
         messages=episode.messages,
         tools=episode.tools,
-        verdicts=[submission.verdict for submission in episode.submissions],
+        verdicts=[ServedVerdict.of(submission.verdict) for submission in episode.submissions],
         **dict(_progress(session)),
     )

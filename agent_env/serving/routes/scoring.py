@@ -1,5 +1,6 @@
 """The machine, its tasks, and verdicts with no episode."""
 
+import secrets
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
@@ -7,16 +8,23 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
 
+from agent_env.jobs import Receipt
 from agent_env.records import Difficulty, Record, Split, Task, Verdict
-from agent_env.remote.wire import ScoreRequest, ServerInfo, ValidateRequest
+from agent_env.remote.wire import ScoreRequest, ServedVerdict, ServerInfo, ValidateRequest
 from agent_env.serving.problems import OF_A_BODY, documented
+from agent_env.serving.recording import TrainingLabels
 from agent_env.serving.service import Service, TheService, digest
+from agent_env.serving.work import Keep
 
 router = APIRouter(prefix="/v1", tags=["scoring"])
 OF_A_VERDICT: dict[int | str, dict[str, Any]] = {
     202: {"description": "Not measured yet. Send the same request again, at once."},
     **documented(*OF_A_BODY, 404, 409, 429, 503),
 }
+
+
+class LabelledScoreRequest(TrainingLabels, ScoreRequest):
+    pass
 
 
 class ListedTask(Record):
@@ -46,21 +54,50 @@ async def show_task(service: TheService, task_id: str) -> Task:
     return service.task(task_id)
 
 
-@router.post("/score", response_model=Verdict, responses=OF_A_VERDICT)
-async def score(service: TheService, request: ScoreRequest) -> Verdict | Response:
+@router.post("/score", response_model=ServedVerdict, responses=OF_A_VERDICT)
+async def score(service: TheService, request: LabelledScoreRequest) -> Verdict | Response:
     """Build, check and time a submission. Its failure is a verdict like any other, with the status 200."""
-    return await _answer(service, request, partial(service.env.score, service.task(request.task), request.kernel_code))
+    task, code = service.task(request.task), request.kernel_code
+    # A request that is repeated after a restart then replaces its own record.
+    origin = request.origin(key=_key_of(request) or secrets.token_hex())
+    keep = partial(service.recording.keep_verdict, task, code, origin)
+    return await _answer(service, request, partial(service.env.score, task, code), keep)
 
 
-@router.post("/validate", response_model=Verdict, responses=OF_A_VERDICT)
+@router.post("/validate", response_model=ServedVerdict, responses=OF_A_VERDICT)
 async def validate(service: TheService, request: ValidateRequest) -> Verdict | Response:
     """`correct` if the task is fit to be scored, else `task_error` with the reason."""
     return await _answer(service, request, partial(service.env.validate, service.task(request.task)))
 
 
-async def _answer(service: Service, request: ValidateRequest, measure: Callable[[], Verdict]) -> Verdict | Response:
+@router.post("/baseline", response_model=ServedVerdict, responses=OF_A_VERDICT)
+async def baseline(service: TheService, request: ValidateRequest) -> Verdict | Response:
+    """As `/v1/validate`, once every form of the reference is timed."""
+    return await _answer(service, request, partial(service.env.time_baseline, service.task(request.task)))
+
+
+@router.post("/prepare", responses=documented(*OF_A_BODY, 404, 409, 503))
+async def prepare(service: TheService, request: ValidateRequest) -> Receipt:
+    """Start on a task's baseline in the background. It is answered at once, and takes no place in the queue."""
+    require_fingerprint(service, request)
+    service.queue.require_open()
+    service.env.prepare(service.task(request.task))
+    return Receipt()
+
+
+def require_fingerprint(service: Service, request: ValidateRequest) -> None:
     if request.fingerprint not in (None, service.info.fingerprint):
         raise HTTPException(HTTPStatus.CONFLICT, "The server's fingerprint is another. See /v1/info.")
-    # Of the whole request, so that two clients who chose the same id never get each other's verdict.
-    key = None if request.request_id is None else digest(request.model_dump())
-    return await service.queue.verdict(measure, key) or Response(status_code=HTTPStatus.ACCEPTED)
+
+
+def _key_of(request: ValidateRequest) -> str | None:
+    """Of the whole request, so that two clients who chose the same id never get each other's verdict."""
+    return None if request.request_id is None else digest(request.model_dump())
+
+
+async def _answer(
+    service: Service, request: ValidateRequest, measure: Callable[[], Verdict], keep: Keep | None = None
+) -> Verdict | Response:
+    require_fingerprint(service, request)
+    verdict = await service.queue.verdict(measure, _key_of(request), keep)
+    return ServedVerdict.of(verdict) if verdict else Response(status_code=HTTPStatus.ACCEPTED)

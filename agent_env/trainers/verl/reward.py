@@ -15,7 +15,7 @@ class Unmeasured(AgentEnvError):
     """verl has no null reward. It leaves out an episode whose reward function raises, and keeps the rest."""
 
 
-def compute_score(*, data_source: str, extra_info: Mapping[str, Any], **_: Any) -> dict[str, float]:
+def compute_score(*, data_source: str, extra_info: Mapping[str, Any], **_: Any) -> dict[str, float | None]:
     # Another dataset's episodes would all seem to have submitted nothing.
     if data_source != DATA_SOURCE:
         raise InputError(f"this reward is for rows whose data_source is {DATA_SOURCE!r}, and not {str(data_source)!r}")
@@ -23,4 +23,4 @@ def compute_score(*, data_source: str, extra_info: Mapping[str, Any], **_: Any) 
     if outcome.reward is None:
         raise Unmeasured(f"An unmeasured episode is left out of its group. {outcome.unmeasured_because}")
     # No key is named `acc`, for which verl's validation counts a missing episode as 0.
-    return {"score": outcome.reward, "submitted": float(outcome.submitted), "correct": float(outcome.correct)}
+    return {"score": outcome.reward} | outcome.metrics()

@@ -1,7 +1,6 @@
 """The tools, as verl loads them from `tools.yaml`."""
 
-import json
-from functools import cache
+from collections.abc import Iterable
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -9,15 +8,16 @@ from pydantic import ValidationError
 from verl.tools.base_tool import BaseTool
 from verl.tools.schemas import OpenAIFunctionToolSchema, ToolResponse
 
-from agent_env.env import KernelEnv
 from agent_env.errors import InputError
 from agent_env.records import Record
-from agent_env.runs.rewards import find_formula
+from agent_env.runs.played import Message, Origin
 from agent_env.tools.registry import ToolRegistry
 from agent_env.tools.schemas import SUBMIT
 from agent_env.trainers.episode import EpisodeOutcome, TrainerEpisode
 from agent_env.trainers.prompts import unpack_task
+from agent_env.trainers.recording import record_quietly
 from agent_env.trainers.verl.reward import OUTCOME_FIELD
+from agent_env.trainers.worker_env import shared_env
 
 # verl creates and releases a tool around each call. Only its `agent_data` lasts as long as the episode.
 _episodes: WeakKeyDictionary[Any, TrainerEpisode] = WeakKeyDictionary()
@@ -29,19 +29,7 @@ class ToolConfig(Record):
     tool: str
     reward: str
     env: dict[str, Any]
-
-
-def env_from(options: dict[str, Any]) -> KernelEnv:
-    try:
-        return KernelEnv(**options)
-    except TypeError as error:
-        raise InputError(f"the environment's options are wrong: {error}") from None
-
-
-@cache
-def _shared_env(options_json: str) -> KernelEnv:
-    """One for the process, so that all tools use the same workers."""
-    return env_from(json.loads(options_json))
+    record: str | None = None
 
 
 class KernelTool(BaseTool):  # type: ignore[misc]
@@ -50,13 +38,12 @@ class KernelTool(BaseTool):  # type: ignore[misc]
             self._config = ToolConfig.model_validate(config)
         except ValidationError as error:
             raise InputError(f"a kernel tool's config: {InputError.from_validation(error)}") from None
-        self._env = _shared_env(json.dumps(self._config.env, sort_keys=True))
+        self._env = shared_env(self._config.env, self._config.reward)
         # Not from the environment's settings, for which a server would be asked in every process that loads the tools.
         tools = ToolRegistry.adding(self._config.env.get("tools"))
         if not (tool := tools.find(self._config.tool)):
             raise InputError(f"a kernel tool's config: {self._config.tool!r} is none of {tools.names_in_words()}")
         self._schema = tool.schema()
-        self._formula = find_formula(self._config.reward)
         super().__init__(config, tool_schema)
 
     def get_openai_tool_schema(self) -> OpenAIFunctionToolSchema:
@@ -75,10 +62,20 @@ class KernelTool(BaseTool):  # type: ignore[misc]
             raise
         return ToolResponse(text=observation), None, {}
 
+    async def record(self, agent_data: Any, conversation: Iterable[Message], origin: Origin) -> None:
+        """Once an episode has ended, also one in which no tool was called."""
+        if self._config.record:
+            await record_quietly(
+                self._env,
+                self._config.record,
+                "verl",
+                lambda: self._episode_of(agent_data).stored(conversation, origin),
+            )
+
     def _episode_of(self, agent_data: Any) -> TrainerEpisode:
         if agent_data not in _episodes:
             packed = (agent_data.tools_kwargs or {}).get(SUBMIT, {}).get("create_kwargs", {}).get("task")
-            _episodes[agent_data] = TrainerEpisode(self._env, unpack_task(packed), self._formula)
+            _episodes[agent_data] = TrainerEpisode(self._env, unpack_task(packed))
         return _episodes[agent_data]
 
 

@@ -1,0 +1,1 @@
+"""A run's best kernels: finding them, scoring them again, and writing one out."""
