@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-stock", action="store_true", help="skip the stock builds, which take minutes")
     options = parser.parse_args()
-    with KernelEnv(device="cuda", reuse="builds") as env:
+    with KernelEnv(device="cuda", baseline="eager", reuse="builds") as env:
         if not (gpu := (machine := env.machine()).gpu):
             raise SystemExit("this needs a GPU")
         print(f"{gpu.name}, {os.cpu_count()} cores, torch {machine.torch}, CUDA {machine.cuda}, {machine.sandbox}")

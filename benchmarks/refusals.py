@@ -64,7 +64,7 @@ def main() -> None:
         parser.error("that leaves nothing to score")
     scored: dict[HonestCase, list[Verdict]] = {}
     total = refused = 0
-    with KernelEnv(device=options.device, reuse="builds") as env:
+    with KernelEnv(device=options.device, baseline="eager", reuse="builds") as env:
         if options.device == "cuda" and not env.machine().gpu:
             raise SystemExit("this needs a GPU, or --device cpu")
         started = time.monotonic()

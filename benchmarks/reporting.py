@@ -41,6 +41,9 @@ def visit_ms(page: Page, file: Path) -> dict[str, tuple[float, float]]:
 
     page.wait_for_selector("#tasks tbody a")
     spans = {"figures and tasks shown": (1000 * (time.monotonic() - started), cpu_ms())}
+    page.evaluate(CLICK, ["#largest a", "#inner .submission"])
+    spans["largest speedup shown"] = 1000 * (time.monotonic() - started), cpu_ms()
+    page.evaluate(CLICK, ["#inner nav a", "#inner[hidden]"])
     page.wait_for_load_state()
     spans["all episodes loaded"] = 1000 * (time.monotonic() - started), cpu_ms()
     for name, selectors in STEPS.items():

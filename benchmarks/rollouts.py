@@ -27,7 +27,7 @@ TASKS, CODE = 5, "x" * 4096
 def measure(url: str, episodes: int) -> str:
     scorer = NamedScorer()
     scorer.scored = deque(maxlen=0)  # or its list of all that it has scored would grow
-    with scorer.installed(), KernelEnv(device="cpu") as env, tempfile.TemporaryDirectory() as folder:
+    with scorer.installed(), KernelEnv(device="cpu", baseline="eager") as env, tempfile.TemporaryDirectory() as folder:
 
         def play(name: str, samples: int) -> tuple[float, float]:
             wall, cpu = time.perf_counter(), time.process_time()

@@ -50,7 +50,8 @@ def write_run(
             for sample in range(number, episodes, tasks):
                 tries = draws.randint(1, submissions)
                 results = [_verdict(task, draws, odds, usual_speedup + skill) for _ in range(tries)]
-                run.put(_episode(f"{task.id}/{sample // tasks}", task, prompt, results, draws))
+                episode = _episode(f"{task.id}/{sample // tasks}", task, prompt, results, draws)
+                run.put(episode.model_copy(update={"source_step": sample // tasks}))
         run._execute("COMMIT")
     return folder
 

@@ -133,7 +133,7 @@ def main() -> None:
     done: list[tuple[Attempt, Verdict]] = []
     os.environ["CUDA_VISIBLE_DEVICES"] = "0"
     # In a container the worker's memory would be out of sight.
-    with KernelEnv(device="cuda", sandbox="local", reuse="builds") as env:
+    with KernelEnv(device="cuda", sandbox="local", baseline="eager", reuse="builds") as env:
         if not (gpu := (machine := env.machine()).gpu):
             raise SystemExit("this needs a GPU")
         print(f"{gpu.name}, {os.cpu_count()} cores of {machine.cpu}, torch {machine.torch}, CUDA {machine.cuda}")

@@ -51,7 +51,7 @@ def choose(options: argparse.Namespace) -> list[Mutant]:
 
 def score(mutants: list[Mutant], options: argparse.Namespace) -> list[Result]:
     results: list[Result] = []
-    env = KernelEnv(device=options.device, reuse="builds", limits=Limits(run_s=options.run_timeout))
+    env = KernelEnv(device=options.device, baseline="eager", reuse="builds", limits=Limits(run_s=options.run_timeout))
     with env, open(options.output or os.devnull, "a", encoding="utf-8") as output:
         if options.device == "cuda" and not env.machine().gpu:
             raise SystemExit("this needs a GPU, or --device cpu")
