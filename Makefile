@@ -9,7 +9,7 @@ NEMO_GYM_PYTHON ?= python3.13
 TEST_PROCESSES ?= 2
 PYTEST := $(BIN)/python -m pytest --numprocesses $(TEST_PROCESSES) --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test-quick test test-full test-openai2 test-verl test-verifiers test-nemo-gym lint
+.PHONY: demo test-quick test test-full test-openai2 test-old-fastapi test-languages test-verl test-slime test-kernelgym test-verifiers test-nemo-gym lint
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -27,9 +27,30 @@ test-openai2: $(INSTALLED)
 	$(BIN)/pip install --quiet --upgrade --target .venv/openai2 "openai<3"
 	PYTHONPATH=.venv/openai2 $(BIN)/python -m pytest tests/rollouts -m "not full"
 
+# The oldest that the extra allows. vLLM keeps fastapi below 0.137.
+test-old-fastapi: $(INSTALLED)
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/old-fastapi fastapi==0.133.0 starlette==1.6.0
+	PYTHONPATH=$(abspath .venv/old-fastapi) $(BIN)/python -m pytest tests/serving -m "not full"
+
+# Compiles every example for the H100, and runs the Triton ones in its interpreter. It needs nvcc, and no GPU.
+test-languages: $(INSTALLED)
+	$(PYTHON) -m venv .venv/languages
+	.venv/languages/bin/pip install --quiet torch==2.13.0 triton hypothesis pytest pytest-xdist \
+		--editable ".[cutlass,tilelang,cute-dsl]"
+	.venv/languages/bin/python -m pytest tests/languages $(PYTEST_ARGS)
+
 test-verl: $(VERL)/installed
 	$(VERL)/bin/python -c "import verl"  # the tests would only skip
 	HF_HUB_OFFLINE=1 $(VERL)/bin/python -m pytest tests/integrations/test_verl.py $(PYTEST_ARGS)
+
+# Neither project is on PyPI, so these take the folders of checkouts. verl's environment has what they import.
+test-slime: $(VERL)/installed
+	PYTHONPATH=$(SLIME) $(VERL)/bin/python -c "import slime.rollout"  # the tests would only skip
+	PYTHONPATH=$(SLIME) HF_HUB_OFFLINE=1 $(VERL)/bin/python -m pytest tests/integrations/test_slime.py $(PYTEST_ARGS)
+
+test-kernelgym: $(VERL)/installed
+	test -d "$(KERNELGYM)" -a -d "$(SLIME_KERNEL_AGENT)"  # the test would only skip
+	$(VERL)/bin/python -m pytest tests/integrations/test_kernelgym.py $(PYTEST_ARGS)
 
 test-verifiers: $(INSTALLED)
 	$(PYTHON) -m venv .venv/verifiers

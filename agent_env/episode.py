@@ -6,14 +6,15 @@ import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from pydantic import Field
 
 from agent_env.errors import SetupError
 from agent_env.execution.executor import Executor
-from agent_env.jobs import ValidateJob
-from agent_env.records import Device, EpisodeRules, Record, ScoringOptions, Status, Task, Verdict
+from agent_env.formulas import Formula
+from agent_env.jobs import Job, Result, ScoreJob, ValidateJob
+from agent_env.records import CallCost, Device, EpisodeRules, Record, ScoringOptions, Status, Task, ToolResult, Verdict
 from agent_env.reward import episode_reward
 from agent_env.tools.arguments import SHOWN_CHARS, ToolError, parse_arguments
 from agent_env.tools.feedback import short_and_plain
@@ -33,6 +34,7 @@ class Step(Record):
     done: bool
     verdict: Verdict | None = Field(default=None, description="of a submission, and never of an added tool's job")
     is_error: bool = Field(default=False, description="the call was refused, or the tool failed")
+    cost: CallCost | None = Field(default=None, description="of a call of an added tool that spent its budget")
 
     @property
     def status(self) -> Status | None:
@@ -43,6 +45,11 @@ class Step(Record):
 class Submission(Record):
     kernel_code: str
     verdict: Verdict
+
+
+class CostedCall(Record):
+    arguments: Any = Field(description="as they were given")
+    cost: CallCost
 
 
 class Episode:
@@ -57,12 +64,15 @@ class Episode:
         executor: Executor,
         threads: ThreadPoolExecutor,
         registry: ToolRegistry,
+        formula: Formula,
     ) -> None:
         self.task = task
         self.messages = prompt_messages(task, device, rules, scoring, tool_budgets=registry.budgets)
         self.tools = tool_schemas(registry)
         self.submissions: tuple[Submission, ...] = ()
         self._rules, self._executor, self._threads, self._registry = rules, executor, threads, registry
+        self._formula = formula
+        self._costed_calls: tuple[CostedCall, ...] = ()
         context = ToolContext(task, device, rules, scoring.limits, executor.machine)
         self._instances, self._calls_left = {tool: tool(context) for tool in registry}, registry.budgets
         # Parallel calls take turns, so that they can't overspend, and "last" is the last that the model wrote.
@@ -120,7 +130,7 @@ class Episode:
     def _submit(self, tool: SubmitKernel, arguments: SubmitArguments) -> Step:
         if self.done:
             return self._error("no submissions are left, so this was not scored. Stop here.")
-        verdict = self._executor.run(tool.job(arguments))
+        verdict = self._run(tool.job(arguments))
         self.submissions += (Submission(kernel_code=arguments.kernel_code, verdict=verdict),)
         budget = "" if self._rules.one_shot else f"\nSubmissions left: {self.submissions_left}."
         observation = tool.feedback(arguments, verdict) + budget + " The episode is over." * self.done
@@ -134,14 +144,28 @@ class Episode:
         with _bugs_as_errors(tool):
             arguments = parse_arguments(tool.arguments, given, tool.usage())
             job = tool.job(arguments)
-        result = None if job is None else self._executor.run(job)
+        result = None if job is None else self._run(job)
         self._calls_left[tool.name] -= 1
+        self._costed_calls += (CostedCall(arguments=given, cost=(cost := _cost_of(tool, result))),)
         with _bugs_as_errors(tool):
-            feedback = short_and_plain(tool.feedback(arguments, result))
-        return Step(observation=f"{feedback}\nCalls of this tool left: {self._calls_left[tool.name]}.", done=False)
+            feedback = short_and_plain(tool.feedback(arguments, result), tool.max_chars)
+        observation = f"{feedback}\nCalls of this tool left: {self._calls_left[tool.name]}."
+        return Step(observation=observation, done=False, cost=cost)
+
+    def _run(self, job: Job[Result]) -> Result:
+        result = self._executor.run(job)
+        if isinstance(job, ScoreJob) and isinstance(result, Verdict):
+            return cast(Result, self._formula.paid(result, job.kernel_code))
+        return result
 
     def _error(self, text: str) -> Step:
         return Step(observation=f"Error: {text}", done=self.done, is_error=True)
+
+
+def _cost_of(tool: Tool, result: object) -> CallCost:
+    if not isinstance(result, ToolResult | Verdict):
+        return CallCost(name=tool.name)
+    return CallCost(name=tool.name, **result.model_dump(include={"status", "total_s", "queue_s", "device_s"}))
 
 
 @contextmanager
@@ -155,6 +179,16 @@ def _bugs_as_errors(tool: Tool) -> Iterator[None]:
         log.exception("The tool %s failed.", tool.name)
         # Without the exception's text, which might hold a verdict's seeds.
         raise ToolError(f"{tool.name} failed on this call.") from None
+
+
+def is_measured(episode: Episode) -> bool:
+    """Not whether it has a reward, since a formula may give a measured submission None."""
+    return all(submission.verdict.measured for submission in episode.submissions)
+
+
+def costed_calls(episode: Episode) -> tuple[CostedCall, ...]:
+    """Those that spent an added tool's budget, in order."""
+    return episode._costed_calls
 
 
 def validate_task_of(episode: Episode) -> asyncio.Future[Verdict]:

@@ -2,9 +2,13 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 Update = Callable[[int, str], None]
 """Takes how many are done, and a note."""
 
@@ -35,6 +39,21 @@ def show_progress(
     ) as bar:
         row = bar.add_task("", total=total, completed=done)
         yield lambda done, note: bar.update(row, completed=done, description=note)
+
+
+def map_with_progress(
+    work: Callable[[Item], Outcome], items: Sequence[Item], *, threads: int, line: str, note: str, line_every_s: float
+) -> list[Outcome]:
+    """In order. An error or an interrupt drops the items that have not begun, and waits for none."""
+    outcomes, pool = list[Outcome](), ThreadPoolExecutor(threads)
+    try:
+        with show_progress(len(items), line, first_line_s=line_every_s, line_every_s=line_every_s) as update:
+            for outcome in pool.map(work, items):
+                outcomes.append(outcome)
+                update(len(outcomes), note)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return outcomes
 
 
 def _log_lines(total: int, line: str, first_s: float, every_s: float) -> Update:

@@ -4,9 +4,11 @@ from typing import Any, Self
 
 from pydantic import InstanceOf
 
+from agent_env.formulas import KERNEL_WORK, Formula
 from agent_env.records import EpisodeRules, Record, ScoringOptions
 from agent_env.remote.wire import ServerInfo
 from agent_env.tools.registry import ToolRegistry
+from agent_env.version import JUDGE_RULES
 
 
 class NamedServer(Record):
@@ -22,14 +24,20 @@ class Settings(Record):
     server: NamedServer | None = None
     ray: str | None = None
     tools: InstanceOf[ToolRegistry] = ToolRegistry()
+    formula: InstanceOf[Formula] = KERNEL_WORK
+
+    @property
+    def judge_rules(self) -> int:
+        return self.server.agreed.judge_rules if self.server and self.server.agreed else JUDGE_RULES
 
     def for_a_run(self) -> dict[str, Any]:
         """What shapes an episode or a verdict, and so must not change when a run is resumed."""
         config = self.scoring.model_dump(mode="json", include={"device", "limits", "advice"})
         config["rules"] = self.rules.model_dump(mode="json") | {"baseline": self.scoring.baseline}
-        # A stored config without the key had TF32 off, and must compare as equal.
         if self.scoring.tf32:
             config["rules"]["tf32"] = True
+        if self.scoring.language:
+            config["language"] = self.scoring.language
         if self.tools.added:
             config["tools"] = self.tools.budgets
         return config

@@ -79,23 +79,21 @@ def test_an_error_is_json_too():
     assert "nowhere.py" in json.loads(run("score", "edge_dot", "nowhere.py", "--json").stdout)["error"]
 
 
-def test_where_namespaces_are_forbidden_it_refuses_and_names_the_opt_out():
+def test_where_namespaces_are_forbidden_it_confines_without_them_and_says_so():
     def forbid():
         rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
         rules.add_rule(pyseccomp.ERRNO(1), "unshare")
         rules.load()
 
-    done = run("score", RELU, CPU_RELU, "--device", "cpu", preexec_fn=forbid)
-    (line,) = done.stderr.splitlines()
-    assert (done.returncode, "--sandbox none" in line) == (3, True)
-    done = run("score", RELU, CPU_RELU, "--device", "cpu", "--sandbox", "none", "--json", preexec_fn=forbid)
-    assert json.loads(done.stdout)["machine"]["sandbox"] == "none"
+    done = run("score", RELU, CPU_RELU, "--device", "cpu", "--json", preexec_fn=forbid)
+    assert json.loads(done.stdout)["machine"]["layers"] == ["landlock", "seccomp"]
+    assert "namespaces are refused here" in done.stderr
 
 
 def test_tasks_list_and_show():
     listed = {task["id"]: task["domain"] for task in json.loads(run("tasks", "list", "--json").stdout)}
     assert listed["edge_dot"] == "graphs"
-    assert run("tasks", "show", "edge_dot").stdout == (CASES / "tasks/edge_dot.py").read_text()
+    assert run("tasks", "show", "edge_dot").stdout == (ROOT / "tasks/graphs/edge_dot.py").read_text()
 
 
 def test_tasks_list_filters_and_show_fills_in_the_sizes():
@@ -113,6 +111,17 @@ def test_tasks_validate_says_why(tmp_path):
     unfit, fit, total = done.stdout.splitlines()
     assert "all zeros" in unfit and fit.startswith("relu_of_rand: Fit")
     assert (done.returncode, total) == (4, "1 of 2 are fit.")
+
+
+def test_validate_and_doctor_compile_only_when_a_baseline_is_named(tmp_path):
+    (tmp_path / "relu.py").write_text(f"{RELU.read_text()}\ntorch.compile = lambda model: 1 / 0")
+    for option, forms in (((), ["eager"]), (("--baseline", "best"), ["eager", "compile"])):
+        done = run("tasks", "validate", tmp_path, "--device", "cpu", "--json", *option, AGENT_ENV_BASELINE="")
+        assert (done.returncode, list(json.loads(done.stdout)[0]["forms"])) == (0, forms)
+    checks = json.loads(run("doctor", "--device", "cpu", "--json", AGENT_ENV_BASELINE="").stdout)
+    assert checks[-1]["detail"].startswith("Correct.") and "compile" not in checks[-1]["detail"]
+    checks = json.loads(run("doctor", "--device", "cpu", "--json", "--baseline", "eager").stdout)
+    assert checks[-1]["detail"].startswith("eager: ")
 
 
 def test_doctor_scores_a_kernel_or_says_what_to_mend():

@@ -82,6 +82,12 @@ def test_the_example_of_a_tool_runs(cpu, tmp_path):
     assert output.startswith("Status: correct.")
 
 
+def test_the_example_of_the_built_in_tools_runs(cpu):
+    cpu.machine()
+    output = run_python(["-c", example("docs/tools.md")], ROOT)
+    assert output.startswith("Compiled without errors.") and "torch.Size([1000])" in output and "A call takes" in output
+
+
 def test_the_readmes_example_runs(cpu):
     cpu.machine()
     output = subprocess.check_output([sys.executable, "-c", example("README.md")], cwd=ROOT, text=True)

@@ -13,7 +13,20 @@ from agent_env.errors import AgentEnvError, InputError
 from agent_env.version import VERSION
 
 # Each is a module here, with a function of its name, or an `app` of subcommands.
-COMMANDS = ("score", "rollout", "rescore", "report", "export", "serve", "mcp", "tasks", "doctor", "sandbox")
+COMMANDS = (
+    "score",
+    "rollout",
+    "rescore",
+    "report",
+    "export",
+    "recheck",
+    "extract",
+    "serve",
+    "mcp",
+    "tasks",
+    "doctor",
+    "sandbox",
+)
 
 
 def _show_version(asked: bool) -> None:

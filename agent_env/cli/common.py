@@ -13,7 +13,8 @@ from pydantic import ValidationError
 
 from agent_env.env import KernelEnv
 from agent_env.errors import InputError
-from agent_env.records import Baseline, Device, Limits, Reuse, Sandbox, Status
+from agent_env.formulas import FORMULAS, KERNEL_WORK
+from agent_env.records import Baseline, Device, Language, Limits, Reuse, Sandbox, Status
 from agent_env.reward import OWN_FAULT
 
 
@@ -52,7 +53,10 @@ RunTimeoutOption = Annotated[
 ]
 BaselineOption = Annotated[
     Baseline | None,
-    typer.Option(help="What a speedup is against: the reference (the default), torch.compile of it, or the quicker."),
+    typer.Option(
+        help="What a speedup is against: the reference as it is, torch.compile of it, or the quickest of these and "
+        "their CUDA graphs. By default AGENT_ENV_BASELINE, or else best."
+    ),
 ]
 Tf32Option = Annotated[
     bool, typer.Option("--tf32", help="Turn TF32 on for both sides, in tasks that don't set ALLOW_TF32.")
@@ -65,6 +69,16 @@ ReuseOption = Annotated[
 ]
 AdviceOption = Annotated[
     bool, typer.Option("--advice", help="Add each kernel's time, registers and spills to feedback.")
+]
+LanguageOption = Annotated[
+    Language | None, typer.Option(help="Ask for this GPU language, and count only its kernels as own work.")
+]
+_FORMULAS = f"{', '.join(FORMULAS)}, or your module:function"
+RewardOption = Annotated[
+    str, typer.Option(metavar="FORMULA", help=f"What pays a submission: {_FORMULAS}.", show_default=KERNEL_WORK.name)
+]
+OtherRewardOption = Annotated[
+    str, typer.Option(metavar="FORMULA", help=f"{_FORMULAS}.", show_default="what each run was paid")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
@@ -80,26 +94,30 @@ class Scoring:
     tf32: Tf32Option = False
     reuse: ReuseOption = None
     advice: AdviceOption = False
+    language: LanguageOption = None
     server: ServerOption = None
     ray: RayOption = None
 
     def open_env(self, **episode_rules: Any) -> KernelEnv:
+        return KernelEnv(**self.env_options(), **episode_rules)
+
+    def env_options(self) -> dict[str, Any]:
         try:
             limits = None if self.run_timeout is None else Limits(run_s=self.run_timeout)
         except ValidationError:
             raise InputError(f"--run-timeout must be above 0, and is {self.run_timeout:g}") from None
-        return KernelEnv(
-            server=self.server,
-            ray=self.ray,
-            device=self.device,
-            sandbox=self.sandbox,
-            limits=limits,
-            baseline=self.baseline,
-            tf32=self.tf32 or None,
-            reuse=self.reuse,
-            advice=self.advice or None,
-            **episode_rules,
-        )
+        return {
+            "server": self.server,
+            "ray": self.ray,
+            "device": self.device,
+            "sandbox": self.sandbox,
+            "limits": limits,
+            "baseline": self.baseline,
+            "tf32": self.tf32 or None,
+            "reuse": self.reuse,
+            "advice": self.advice or None,
+            "language": self.language,
+        }
 
 
 def takes_options(name: str, group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_env.cli.common import takes_options
+from agent_env.cli.common import RewardOption, takes_options
+from agent_env.formulas import DEFAULT
 from agent_env.records import Pay
 
 PANEL = "Episodes"
@@ -19,6 +20,7 @@ def _option(text: str, *names: str, metavar: str | None = None) -> Any:
 class EpisodeOptions:
     """Named as the arguments of `KernelEnv` are."""
 
+    reward: RewardOption = DEFAULT
     submissions: Annotated[int | None, _option("An episode's budget. By default 4.")] = None
     pay: Annotated[Pay, _option("Whose reward an episode earns.")] = "best"
     free_compile_errors: Annotated[bool, _option("A compile error spends no budget.", "--free-compile-errors")] = False

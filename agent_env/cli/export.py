@@ -10,6 +10,7 @@ from agent_env.cli import common
 from agent_env.exports.manifest import ExportManifest
 from agent_env.exports.options import MIN_GAP, Arguments, Format, Per, Reasoning
 from agent_env.exports.writing import export_run, is_parquet, manifest_path
+from agent_env.formulas import DEFAULT
 
 FILTERS, PAIRS, MESSAGES = "Filters", "Pairs, for dpo", "Messages"
 # pyarrow 27 reads no line of JSON beyond 1 MB, and `datasets` lengthens lines on the way there.
@@ -27,12 +28,14 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .jsonl or .parquet.", readable=False)],
     format: Annotated[Format, typer.Option(help="reward keeps every submission. The rest are TRL's.")] = "reward",
     per: Annotated[Per, typer.Option(help="What a row of the format reward is.")] = "submission",
-    reward: Annotated[str, typer.Option(help="default, kevin, dr_kernel, or your module:function.")] = "default",
+    reward: common.OtherRewardOption = DEFAULT,
     tasks: Annotated[Names, _filter("Only this id or glob pattern. May be repeated.", "--task")] = None,
     models: Annotated[Names, _filter("Only this name or glob pattern. May be repeated.", "--model")] = None,
     statuses: Annotated[Names, _filter("Only this status. May be repeated.", "--status")] = None,
     min_speedup: Annotated[float | None, _filter("For a row, a chosen side, or a true label.")] = None,
     min_reward: Annotated[float | None, _filter("For a row, a chosen side, or a true label.")] = None,
+    min_own_share: Annotated[float | None, _filter("The same, for the share of the work that its kernels do.")] = None,
+    min_bound_share: Annotated[float | None, _filter("The same, for the bound's time over the kernel's.")] = None,
     drafts: Annotated[bool | None, _filter("Code never submitted. By default only in reward.")] = None,
     ambiguous_repairs: Annotated[bool | None, _filter("Guessed indentation. By default only in reward.")] = None,
     test_tasks: Annotated[bool | None, _filter("Tasks of the test split. By default only in reward.")] = None,
@@ -67,6 +70,8 @@ def export(
             statuses=statuses,
             min_speedup=min_speedup,
             min_reward=min_reward,
+            min_own_share=min_own_share,
+            min_bound_share=min_bound_share,
             drafts=drafts,
             ambiguous_repairs=ambiguous_repairs,
             test_tasks=test_tasks,
@@ -87,11 +92,6 @@ def export(
         typer.echo(f"Warning: {out} has no rows.", err=True)
     if manifest.largest_row_bytes > LONG_LINE_BYTES and not is_parquet(out):
         typer.echo("Warning: some lines may be too long for load_dataset. Use .parquet, or load_export.", err=True)
-    if len(manifest.targets) > 1:
-        targets = "; ".join(
-            f"{each.hardware} against {each.baseline_mode}" + " with TF32" * each.tf32 for each in manifest.targets
-        )
-        typer.echo(f"Warning: the rows were measured in ways that can't be compared: {targets}.", err=True)
 
 
 def _summarise(manifest: ExportManifest, out: Path) -> None:

@@ -13,6 +13,7 @@ import typer
 
 from agent_env.cli import common
 from agent_env.errors import InputError
+from agent_env.formulas import DEFAULT
 from agent_env.quoting import printable
 from agent_env.transcripts.records import Finding
 from agent_env.transcripts.rescoring import Rescoring
@@ -20,6 +21,7 @@ from agent_env.transcripts.summary import RescoreSummary, summarise
 
 INTERRUPTED = 130
 TASKS_HELP = "Tasks beside the built-in ones: a folder, or JSON Lines or Parquet of id and source. Can be repeated."
+SUBMIT_HELP = "What the transcripts call the tool that submits, if not submit_kernel. Can be repeated."
 
 
 @common.takes_scoring_options
@@ -39,21 +41,23 @@ def rescore(
     task_map: Annotated[
         Path | None, typer.Option("--map", metavar="FILE", help="Ties transcripts to task ids: JSON or CSV.")
     ] = None,
+    reward: common.RewardOption = DEFAULT,
+    submit_tools: Annotated[list[str] | None, typer.Option("--submit-tool", metavar="NAME", help=SUBMIT_HELP)] = None,
     as_json: common.JsonOption = False,
 ) -> None:
     """Score the code in old transcripts.
 
     Exits with 0 whatever the code earned, and also where transcripts were skipped or there was no GPU to run it on.
-    Else 2 for a wrong path or option, 3 if this machine failed, and 4 if a task is unfit.
+    Else 2 for a wrong path or option or if nothing can be read, 3 if this machine failed, and 4 if a task is unfit.
     """
     if not out and not dry_run:
         raise InputError("name the run folder with --out, or pass --dry-run")
-    rescoring = Rescoring(paths, task, tasks or (), task_map, out)
+    rescoring = Rescoring(paths, task, tasks or (), task_map, submit_tools or (), out)
     if dry_run:
         _show(rescoring.previewed(), as_json, "Nothing was scored or written.")
         return
     try:
-        with scoring.open_env() as env:
+        with scoring.open_env(reward=reward) as env:
             summary = _show(rescoring.scored(env, progress=True), as_json, f"The run is in {out}.")
     except KeyboardInterrupt:
         typer.echo("Interrupted. What was scored is kept, and the same command resumes the run.", err=True)

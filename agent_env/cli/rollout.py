@@ -37,9 +37,6 @@ def rollout(
     model: Annotated[str, typer.Option(metavar="NAME", help="As the server names it.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")],
     samples: Annotated[int, typer.Option(help="Episodes for each task.")] = 1,
-    reward: Annotated[
-        str, typer.Option(help="For the summary: default, kevin, dr_kernel or module:function.")
-    ] = "default",
     tasks: Annotated[Path | None, _option(PANEL, "A folder or table of your own.", metavar="PATH")] = None,
     api_key: Annotated[str | None, _option(SERVER, "By default OPENAI_API_KEY, else a dummy.")] = None,
     header: Annotated[list[str] | None, _option(SERVER, "Can be repeated.", metavar="NAME:VALUE")] = None,
@@ -57,6 +54,9 @@ def rollout(
     extra_body: Annotated[str, _option(SAMPLING, "An object that is added to every request.", metavar="JSON")] = "{}",
     no_send_reasoning: Annotated[
         bool, _option(SAMPLING, "Store reasoning, but don't send it back.", "--no-send-reasoning")
+    ] = False,
+    no_tool_calls: Annotated[
+        bool, _option(SAMPLING, "Offer no tools, and submit each reply's last code block.", "--no-tool-calls")
     ] = False,
     strict_tools: Annotated[bool, _option(SAMPLING, "Constrain calls to the schemas.", "--strict-tools")] = False,
     logprobs: Annotated[bool, _option(SAMPLING, "Store each reply's logprobs.", "--logprobs")] = False,
@@ -98,6 +98,7 @@ def rollout(
         max_episode_tokens=max_episode_tokens,
         max_episode_s=max_episode_time,
         send_reasoning=not no_send_reasoning,
+        tool_calls=not no_tool_calls,
         strict_tools=strict_tools,
         logprobs=logprobs,
         token_ids=token_ids,
@@ -108,7 +109,7 @@ def rollout(
         with scoring.open_env(**asdict(rules)) as env:
             chosen = choice.tasks(tasks, settings_of(env).scoring.device)
             summary = launch.rollout(
-                env, chosen, endpoint=endpoint, policy=policy, out=out, samples=samples, reward=reward, progress=True
+                env, chosen, endpoint=endpoint, policy=policy, out=out, samples=samples, progress=True
             )
     except KeyboardInterrupt:
         typer.echo("Interrupted. The episodes that had ended are kept, and the same command resumes the run.", err=True)

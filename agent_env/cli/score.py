@@ -9,6 +9,7 @@ import typer
 from rich.console import Console
 
 from agent_env.cli import common
+from agent_env.formulas import DEFAULT
 from agent_env.tasks.catalog import load_task, read_source
 
 
@@ -17,6 +18,7 @@ def score(
     scoring: common.Scoring,
     task: common.TaskArgument,
     file: Annotated[Path, typer.Argument(help="A Python file that defines ModelNew.", readable=False)],
+    reward: common.RewardOption = DEFAULT,
     as_json: common.JsonOption = False,
 ) -> None:
     """Score one submission.
@@ -25,7 +27,7 @@ def score(
     if the task is unfit.
     """
     loaded, code = load_task(task), read_source(file)
-    with scoring.open_env() as env:
+    with scoring.open_env(reward=reward) as env:
         with _saying("Asking the server" if scoring.server else "Starting the sandbox"):
             env.machine()
         with _saying("Building, checking and timing"):

@@ -1,5 +1,6 @@
 """`agent-env serve`."""
 
+from contextlib import nullcontext
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,9 +14,10 @@ from agent_env.cli.episode_options import PANEL as EPISODES
 from agent_env.cli.episode_options import EpisodeOptions, takes_episode_options
 from agent_env.cli.task_choice import PANEL as TASKS
 from agent_env.cli.task_choice import TaskChoice, takes_task_options
-from agent_env.env import settings_of
+from agent_env.env import settings_of, target_of
 from agent_env.errors import InputError, SetupError
 from agent_env.remote.access import TOKEN_VARIABLE, read_token
+from agent_env.runs.recorder import RunRecorder
 from agent_env.serving.options import Bounds
 from agent_env.tasks.catalog import base_id, list_tasks
 
@@ -43,6 +45,10 @@ def serve(
     tasks: Annotated[
         Path | None, _option(TASKS, "A folder or table to serve in place of the built-in tasks.", metavar="PATH")
     ] = None,
+    record: Annotated[
+        Path | None,
+        typer.Option(metavar="RUN", help="Keep every episode and verdict in this run folder.", readable=False),
+    ] = None,
     queue: Annotated[int, _option(LOAD, "Submissions that may wait. Further ones get 429.")] = USUAL.queue,
     max_request_mb: Annotated[int, _option(LOAD, "A larger body gets 413.")] = USUAL.max_request_mb,
     drain_timeout: Annotated[
@@ -53,7 +59,7 @@ def serve(
         float, _option(EPISODES, "One with no call for this long is dropped.", metavar="SECONDS")
     ] = USUAL.idle_timeout,
 ) -> None:
-    """Score and hold episodes over HTTP: for --server, NeMo Gym, verifiers and clients of your own."""
+    """Score and hold episodes over HTTP: for --server, NeMo Gym, verifiers, KernelGYM's trainers and your own."""
     if missing := [name for name in EXTRA if not find_spec(name)]:
         raise SetupError(f'serve needs {missing[0]}. Install the extra: pip install ".[serve]" in a clone.')
     from agent_env.serving.listening import listen
@@ -73,8 +79,12 @@ def serve(
         listed = choice.tasks(tasks, settings_of(env).scoring.device)
         families = {base_id(task.id) for task in listed}
         other_sizes = [task for task in list_tasks(tasks, sizes="all") if base_id(task.id) in families]
-        with listen(host, port, token) as listener:
-            Server(Service(env, listed, bounds, other_sizes), token).run([listener])
+        target_of(env)  # refuses a machine with no target, before there is a folder
+        with (
+            listen(host, port, token) as listener,
+            RunRecorder(record, "serve", settings_of(env)) if record else nullcontext() as recorder,
+        ):
+            Server(Service(env, listed, bounds, other_sizes, recorder), token).run([listener])
 
 
 def _bounds(**options: Any) -> Bounds:

@@ -19,7 +19,7 @@ def serve_episode(env: KernelEnv, task: Task, out: Path, model: str | None) -> N
     """Raises at the end what kept a call from being scored."""
     episode, settings = env.reset(task), settings_of(env)
     config = settings.for_a_run() | {"device": target_of(env)}
-    with RunWriter(out, "mcp", config) as run:
+    with RunWriter(out, "mcp", config, settings.formula, settings.judge_rules) as run:
         try:
             server = EpisodeServer(EpisodeRecorder(episode, run, model, settings.rules.pay))
             asyncio.run(_serve(server, episode))

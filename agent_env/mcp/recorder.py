@@ -1,17 +1,15 @@
 """Keeps an episode in a run folder while it is played. An agent may be killed at any moment, and says no goodbye."""
 
+import itertools
 import json
 from typing import Any
 
-from agent_env.episode import Episode, Step
+from agent_env.episode import Episode, Step, is_measured
 from agent_env.errors import AgentEnvError, InputError
 from agent_env.records import Pay, Task
 from agent_env.runs.folder import RunWriter
+from agent_env.runs.played import STOP_FOR_STATUS, submitted_code
 from agent_env.runs.records import StoredEpisode, StoredSubmission, Turn
-from agent_env.tools.arguments import ToolError, parse_arguments
-from agent_env.tools.submit_kernel import SubmitArguments, SubmitKernel
-
-STOP_FOR_STATUS: dict[str | None, str] = {"infra_error": "scorer_error", "task_error": "task_error"}
 
 
 class EpisodeRecorder:
@@ -27,7 +25,7 @@ class EpisodeRecorder:
 
     def call(self, name: str, arguments: dict[str, Any]) -> Step:
         call_id = self._add_call(name, arguments)
-        code = None if self.episode.done else _submitted_code(name, arguments)
+        code = None if self.episode.done else submitted_code(name, arguments)
         if code is not None:
             # Stored before it is scored, so that `rescore` can measure it if this process doesn't live to.
             self._submissions.append(
@@ -40,6 +38,7 @@ class EpisodeRecorder:
             self._failure = "scorer_error", str(error)
             self._answer(call_id, f"Error: {error}")
             raise
+        self._turns[-1] = self._turns[-1].with_cost(step.cost)
         if step.verdict:
             self._submissions[-1] = self._submissions[-1].model_copy(update={"verdict": step.verdict})
             if reason := STOP_FOR_STATUS.get(step.status):
@@ -61,7 +60,7 @@ class EpisodeRecorder:
 
     def _save(self) -> None:
         task, (reason, detail) = self.episode.task, self._stop()
-        measured = self.episode.reward is not None and reason in ("budget_spent", "model_stopped")
+        measured = is_measured(self.episode) and reason in ("budget_spent", "model_stopped")
         self._run.add_task(task)
         self._run.put(
             StoredEpisode(
@@ -90,17 +89,9 @@ class EpisodeRecorder:
         return "budget_spent" if self.episode.done else "model_stopped", ""
 
 
-def _submitted_code(name: str, arguments: dict[str, Any]) -> str | None:
-    if name != SubmitKernel.name:
-        return None
-    try:
-        return parse_arguments(SubmitArguments, arguments, SubmitKernel.usage()).kernel_code
-    except ToolError:
-        return None
-
-
 def _next_id(run: RunWriter, task: Task) -> str:
     earlier = [episode.task_sha256 for episode in run.episodes() if episode.group_id == task.id]
     if set(earlier) - {task.sha256}:
         raise InputError(f"{run.folder} holds a different task with the id {task.id!r}. Name a new folder.")
-    return f"{task.id}#{len(earlier)}"
+    names = (f"{task.id}#{number}" for number in itertools.count(len(earlier)))
+    return next(name for name in names if not run.episode(name) and name not in run.damage.episodes)

@@ -5,20 +5,23 @@ import os
 import sys
 from collections.abc import Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, cast
 
 import pydantic_core
 from pydantic import ValidationError
 
 from agent_env.errors import InputError
 from agent_env.execution.pool import Attempt, Handle, Pool, Unavailable
-from agent_env.jobs import Job, Result
+from agent_env.jobs import Job, Result, VerdictJob
 from agent_env.records import Failure, Machine
 from agent_env.remote.agreement import changes, fetch_info
 from agent_env.remote.client import HttpClient, Unanswered
-from agent_env.remote.wire import ServerInfo, room_for_code
+from agent_env.remote.wire import ServedVerdict, ServerInfo, room_for_code
+from agent_env.tensor_file import names_a_tensor_file
 
 PATIENCE_VARIABLE, PATIENCE_S = "AGENT_ENV_PATIENCE", 600.0
+# A server with earlier rules would score such a task on random values, and say nothing.
+RULES_WITH_TENSOR_FILES = 2
 
 
 class ServerHandle(Handle):
@@ -35,6 +38,8 @@ class ServerHandle(Handle):
         try:
             while (answer := self.client.post(f"/v1/{job.kind}", body)) is None:
                 had_progress = True
+            if isinstance(job, VerdictJob):
+                return cast(Result, ServedVerdict.model_validate_json(answer).verdict())
             return job.parse_result(answer)
         except Unanswered as error:
             if error.may_pass:
@@ -73,6 +78,8 @@ class ServerPool(Pool):
         room = self._agreed.max_request_bytes - room_for_code(self.options.limits)
         if len(job.task.model_dump_json().encode()) > room:
             raise Failure("task_error", f"it is larger than the {room >> 10} KB that the server takes")
+        if self._agreed.judge_rules < RULES_WITH_TENSOR_FILES and names_a_tensor_file(job.task.source):
+            raise Failure("infra_error", "The server's release can't read the task's tensor file.", "task")
 
     def close(self) -> None:
         self._stop_waiting()

@@ -1,10 +1,10 @@
 """What the client and the server say to each other."""
 
-from typing import Any
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field
 
-from agent_env.records import Limits, Machine, Record, ScoringOptions, Task
+from agent_env.records import Assembly, Limits, Machine, Record, ScoringOptions, Task, Verdict
 
 # Far below the idle timeout of any proxy, so that a slow submission is never taken for a broken server.
 HOLD_S = 5.0
@@ -15,6 +15,7 @@ ENVELOPE_BYTES = 1024
 
 class ServerInfo(Record):
     version: str
+    judge_rules: int = Field(default=1, description="the version of the rules that it judges by")
     terms: ScoringOptions = Field(description="how it scores, for all clients. The device and the sandbox are named.")
     machine: Machine
     capacity: int = Field(gt=0, description="how many submissions at once keep it busy")
@@ -38,6 +39,26 @@ class ScoreRequest(ValidateRequest):
     kernel_code: str = Field(description="a Python file that defines ModelNew")
 
 
+class CompileRequest(ScoreRequest):
+    assembly: Assembly | None = Field(default=None, description="the form in which each kernel is to be listed")
+
+
+class ServedVerdict(Verdict):
+    """A verdict as `/v1` gives it. Its clients know two modes of baseline, and refuse a verdict with another."""
+
+    baseline_mode: Literal["eager", "compile"] | None = Field(default=None, description="how the reference ran")
+    baseline_graph: bool = Field(default=False, description="whether that was replayed as a CUDA graph")
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> Self:
+        mode, _, graph = (verdict.baseline_mode or "").partition("_")
+        return cls.model_validate(dict(verdict) | {"baseline_mode": mode or None, "baseline_graph": bool(graph)})
+
+    def verdict(self) -> Verdict:
+        mode = f"{self.baseline_mode}_graph" if self.baseline_graph else self.baseline_mode
+        return Verdict.model_validate(dict(self) | {"baseline_mode": mode})
+
+
 class Problem(Record):
     detail: str
 
@@ -48,14 +69,14 @@ def flat(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name != "limits"} | limits
 
 
-def what_shapes_a_verdict(version: str, terms: ScoringOptions, machine: Machine) -> dict[str, Any]:
+def what_shapes_a_verdict(version: str, judge_rules: int, terms: ScoringOptions, machine: Machine) -> dict[str, Any]:
     """Not the host: another machine of the same kind may take a server's place."""
     gpu = machine.gpu and f"{machine.gpu.name} with {machine.gpu.multiprocessors} SMs"
     device = (
         {"CPU": machine.cpu} if terms.device == "cpu" else {"GPU": gpu, "CUDA": machine.cuda, "Triton": machine.triton}
     )
     software = {"torch": machine.torch, "compiler": machine.compiler, "plugins": machine.plugins, "version": version}
-    return {**device, **flat(terms.model_dump()), **software}
+    return {**device, **flat(terms.model_dump()), **software, "the judge's rules": judge_rules}
 
 
 def room_for_code(limits: Limits) -> int:

@@ -22,6 +22,10 @@ MODULES = ("agent_env", "agent_env.trainers.trl", "agent_env.trainers.verl")
 NOT_CONSTRUCTED = {"Episode", "KernelTool"}
 VERL_MODULES = (
     "",
+    ".experimental",
+    ".experimental.agent_loop",
+    ".experimental.agent_loop.agent_loop",
+    ".experimental.agent_loop.tool_agent_loop",
     ".tools",
     ".tools.base_tool",
     ".tools.schemas",
@@ -40,7 +44,7 @@ class BaseTool:
 @contextmanager
 def stand_in_for_verl():
     """verl can't be installed beside the other tests' packages. `make test-verl` has the real one."""
-    verl = MagicMock(BaseTool=BaseTool, ToolResponse=SimpleNamespace)
+    verl = MagicMock(BaseTool=BaseTool, ToolAgentLoop=object, ToolResponse=SimpleNamespace)
     verl.OpenAIFunctionToolSchema.model_validate = dict
     sys.modules.update(stand_ins := {f"verl{name}": verl for name in VERL_MODULES})
     try:

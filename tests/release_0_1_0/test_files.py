@@ -53,12 +53,20 @@ def test_a_report_keeps_its_keys_and_figures(runs):
     assert changed(written("report.json"), report_run(runs).model_dump(mode="json"), texts=False) == []
 
 
+def columns_in(file):
+    rows = pq.read_table(file).to_pylist() if file.suffix == ".parquet" else [json.loads(file.read_text())]
+    return {path.rpartition(".")[2] for path in leaves(rows)}
+
+
 @pytest.mark.parametrize("name", EXPORTS)
 def test_an_export_loads_and_its_options_give_the_same_rows(runs, tmp_path, name):
     manifest, old = written(f"exports/{name}.manifest.json"), load_export(WRITTEN / "exports" / name).to_list()
     assert len(old) == manifest["rows"] > 0
     export_run(runs, tmp_path / name, **manifest["options"])
-    assert changed(old, load_export(tmp_path / name).to_list(), texts=False) == []
+    differing = changed(old, load_export(tmp_path / name).to_list(), texts=False)
+    # A column that was added since is loaded as null.
+    columns, cells = columns_in(WRITTEN / "exports" / name), leaves(old)
+    assert [path for path in differing if cells[path] is not None or path.rpartition(".")[2] in columns] == []
     # Sizes in bytes grow with each new column.
     manifest.pop("largest_row_bytes")
     assert changed(manifest, json.loads((tmp_path / f"{name}.manifest.json").read_text()), texts=False) == []
