@@ -4,7 +4,7 @@ from pydantic import Field
 
 from agent_env.jobs import RunJob
 from agent_env.records import ScriptResult
-from agent_env.sandbox.contract.rules import SCRIPT_S
+from agent_env.sandbox.contract.rules import SCRIPT_S, SCRIPT_STALL_S
 from agent_env.tools.arguments import ToolArguments
 from agent_env.tools.feedback import MAX_CHARS, describe_failure
 from agent_env.tools.tool import Tool
@@ -22,7 +22,7 @@ class RunPython(Tool):
         f"Run a Python script on the device, for at most {SCRIPT_S:g} s, and see the end of what it prints. It can "
         "build kernels as a submission does, and `from task import Model, get_inputs, get_init_inputs` gives the "
         "reference, whose tensors you move to the device yourself. It starts again after each new build, and nothing "
-        "is kept between calls."
+        f"is kept between calls. A single wait for kernels may take {SCRIPT_STALL_S:g} s."
     )
     arguments = RunArguments
     budget = 8

@@ -25,6 +25,8 @@ NEGLIGIBLE_LIBRARY_SHARE = 0.1
 DEFAULT_CAPABILITY, DEFAULT_MULTIPROCESSORS = "9.0", 132
 # A script holds the whole device, so it gets less time than a submission may.
 SCRIPT_S = 60.0
+# It may go longer without progress than a submission, since it starts CUDA itself and may queue many kernels at once.
+SCRIPT_STALL_S = 10.0
 # For one kernel, and for loading a submission and making its first calls. A longer `run_s` than this lengthens both.
 STALL_S, WARM_UP_S, USUAL_RUN_S = 3.0, 15.0, 120.0
 # For the warm-up of a language that compiles and tunes its kernels as they are launched.

@@ -28,6 +28,7 @@ from agent_env.sandbox.runner.no_inductor import compile_eagerly
 from agent_env.sandbox.runner.nvidia_tools import find_bad_access, read_counters
 from agent_env.sandbox.runner.printing import flush_output, print_line_by_line
 from agent_env.sandbox.runner.profiling import profile_kernels
+from agent_env.sandbox.runner.progress import show_progress_when_asked
 
 TIMED_S, MOST_CALLS = 0.2, 200
 # With fewer in a capture, some versions of CUPTI lose every record.
@@ -61,6 +62,7 @@ def _prepare(program: Program, builds: BuildLog) -> None:
     """As a runner is prepared, so that what works here works there."""
     print_line_by_line()
     install_all(builds)
+    show_progress_when_asked()
     compile_eagerly()
     ctypes.CDLL(str(program.support_library), os.RTLD_GLOBAL)
     apply_numeric_policy(program.tf32)

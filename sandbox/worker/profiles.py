@@ -15,6 +15,7 @@ from agent_env.sandbox.worker.lease import AskStore, lease
 MEMORY_BYTES, LEAST_ENTRY_BYTES = 256 << 20, 4096
 TaskKey = tuple[str, Device, bool]
 LIMITS_OF_A_REFERENCE = ("compile_s", "task_s", "memory_mb", "processes", "disk_mb", "output_mb")
+SLOWER_THAN_EAGER, SLOWER_THAN_THE_BOUND = 10, 1000
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,14 @@ class TaskProfile:
     """Whether the reference has passed as a submission on this worker, with its limits and its free memory."""
     bound: Bound | None = None
     """Known once it has passed here. It follows from the admission and the device's rates, which are both shared."""
+
+    @property
+    def slow_call_s(self) -> float:
+        """What an honest first attempt may take. On a large task that is more than the least deadline allows."""
+        eager = self.forms["eager"].timing
+        assert eager
+        bound_us = self.bound.call_us if self.bound else 0.0
+        return max(SLOWER_THAN_EAGER * eager.call_us, SLOWER_THAN_THE_BOUND * bound_us) / 1e6
 
 
 class StoredProfile(Record):

@@ -7,11 +7,12 @@ import pytest
 
 from agent_env.records import Timing
 from agent_env.sandbox.contract.messages import Deadlines
-from agent_env.sandbox.contract.rules import STALL_S, stall_limit_s, warm_up_limit_s
+from agent_env.sandbox.contract.rules import SCRIPT_STALL_S, STALL_S, stall_limit_s, warm_up_limit_s
 from agent_env.sandbox.judge.deadlines import Overdue, RunnerTime
 from agent_env.sandbox.worker.task_queue import MOST_IN_A_ROW, TaskQueue, next_in_line
 from tests.kernels import at_first_call, behaviour, case, drift_task, solution, task
 from tests.rigs.processes import dawdler, named, wait_until
+from tests.tools.playing import answer
 
 ENDLESS = "for (volatile int spins = 1; spins;) {}"
 TUNES = f"""
@@ -21,13 +22,29 @@ while time.monotonic() < ends:
 """
 
 
-def test_an_endless_kernel_is_ended_long_before_the_limit_on_all_calls(envs, sandbox, device):
+def endless(device):
     body = {"cpu": "float* o = out.data_ptr<float>();", "cuda": "if (i < n) out[i] = in[i] * by[i % width] + shift;"}
-    code = solution("return affine(x, 2)", device=device).replace(body[device], f"{body[device]} {ENDLESS}")
+    return solution("return affine(x, 2)", device=device).replace(body[device], f"{body[device]} {ENDLESS}")
+
+
+def test_an_endless_kernel_is_ended_long_before_the_limit_on_all_calls(envs, sandbox, device):
     env, doubling = envs(device, sandbox), task("return x * 2")
-    verdict = env.score(doubling, code)
+    verdict = env.score(doubling, endless(device))
     assert (verdict.status, verdict.cause) == ("timeout", "A kernel didn't return within 3 s.")
     assert env.score(doubling, solution("return affine(x, 2)", device=device)).status == "correct"
+
+
+@pytest.mark.parametrize("tool", ["run_python", "profile_kernel"])
+def test_so_is_one_that_a_tool_runs(envs, device, tool):
+    call = f"\nModelNew()(torch.ones(4, 8, device={device!r}))"
+    arguments = {"code": endless(device) + call} if tool == "run_python" else {"kernel_code": endless(device)}
+    text, cost = answer(envs(device), tool, task("return x * 2"), **arguments)
+    assert (cost.status, "didn't return within 10 s." in text) == ("timeout", True), text
+
+
+def test_a_script_may_wait_for_longer_while_python_has_control(cpu):
+    text, _ = answer(cpu, "run_python", code=f"import time; time.sleep({SCRIPT_STALL_S + 2})")
+    assert text.startswith("It ran to its end.")
 
 
 def test_tuning_may_take_longer_than_one_kernel(envs, device):

@@ -16,8 +16,6 @@ from agent_env.sandbox.worker.stages.attribute import attribution_fields, requir
 from agent_env.sandbox.worker.stages.compile import compile_new, explained, with_caught_build_error
 
 SUBMISSION_STAGES: tuple[EvaluationStage, ...] = ("check", "time", "attribute")
-# On a large task, an honest first attempt may be slower by these factors than the least limit allows.
-SLOWER_THAN_EAGER, SLOWER_THAN_THE_BOUND = 10, 1000
 
 
 def evaluate(state: JobState) -> TaskProfile:
@@ -81,13 +79,11 @@ def _profile(state: JobState) -> tuple[KernelTime, ...]:
 
 
 def _deadlines(state: JobState, profile: TaskProfile) -> Deadlines:
-    run_s, eager = state.limits.run_s, profile.forms["eager"].timing
-    assert eager and profile.bound
-    slow_call_s = max(SLOWER_THAN_EAGER * eager.call_us, SLOWER_THAN_THE_BOUND * profile.bound.call_us) / 1e6
+    run_s = state.limits.run_s
     return Deadlines(
         run_s=run_s,
         warm_up_s=warm_up_limit_s(run_s, state.compiles_at_launch),
-        stall_s=max(stall_limit_s(run_s), slow_call_s),
+        stall_s=max(stall_limit_s(run_s), profile.slow_call_s),
     )
 
 

@@ -4,15 +4,18 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from agent_env.records import Failure
 from agent_env.sandbox.contract.builds import BuildResult
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
-from agent_env.sandbox.contract.rules import script_limit_s
+from agent_env.sandbox.contract.rules import SCRIPT_STALL_S, script_limit_s, stall_limit_s
 from agent_env.sandbox.contract.scripts import Observer, ObserverWaits, Script, ScriptReport
 from agent_env.sandbox.worker.exits import failure_of_exit, last_output
 from agent_env.sandbox.worker.job_state import JobState
 from agent_env.sandbox.worker.processes import START_S, SandboxedProcess
+from agent_env.sandbox.worker.progress import Progress
+from agent_env.sandbox.worker.stages.admit import known_profile
 from agent_env.sandbox.worker.stages.compile import compile_new, explained
 
 KEPT_OUTPUT_BYTES = 8000
@@ -51,16 +54,29 @@ def run_once(state: JobState, observer: Observer | None, builds: Mapping[str, Bu
         )
         process.kept_output_bytes = KEPT_OUTPUT_BYTES
         process.channel.deadline = time.monotonic() + (START_S if program else left_s)
+        if observer in (None, "profiler"):
+            process.channel.while_waiting = partial(_require_progress, Progress(process.pid), _stall_s(state))
         try:
             process.channel.send(script)
             report = _observed(state, process, held, left_s) if program else process.channel.receive(ScriptReport)
-        except PeerLate:
-            failure = Failure("timeout", f"It ran for more than {script_limit_s(state.limits.run_s):g} s.", "run")
+        except PeerLate as late:
+            cause = str(late) or f"It ran for more than {script_limit_s(state.limits.run_s):g} s."
+            failure = Failure("timeout", cause, "run")
         except ChannelError:
             failure = failure_of_exit(process, "run", with_output=False)
     if report.discovered.failure:
         failure = explained(state, report.discovered, "run")
     return ScriptRun(report, failure, last_output(process))
+
+
+def _stall_s(state: JobState) -> float:
+    profile = known_profile(state)
+    return max(SCRIPT_STALL_S, stall_limit_s(state.limits.run_s), profile.slow_call_s if profile else 0.0)
+
+
+def _require_progress(progress: Progress, stall_s: float, _waited_s: float) -> None:
+    if progress.stalled_s() > stall_s:
+        raise PeerLate(f"A kernel, or those that were queued together, didn't return within {stall_s:.3g} s.")
 
 
 def _observed(state: JobState, process: SandboxedProcess, held: ExitStack, left_s: float) -> ScriptReport:
