@@ -153,4 +153,6 @@ program = subprocess.Popen([sys.executable, "standalone.py"])
 while program.poll() is None:
     pathlib.Path("waiting").unlink(missing_ok=True)
 """
-    assert answer(cpu, "run_python", code=script)[0].endswith("It printed:\ncalled with torch.Size([4096])")
+    printed = answer(cpu, "run_python", code=script)[0].partition("It printed:\n")[2].splitlines()
+    # A CUDA build of torch warns that it finds no GPU.
+    assert [line for line in printed if "No CUDA runtime" not in line] == ["called with torch.Size([4096])"]
