@@ -1,6 +1,8 @@
 """A tool's arguments. Their schema and the checks of a call come from the same pydantic model."""
 
 import json
+from copy import deepcopy
+from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -38,6 +40,13 @@ def parse_arguments(model: type[Arguments], given: object, usage: str) -> Argume
 
 
 def parameters_schema(model: type[ToolArguments]) -> dict[str, Any]:
+    """A copy of its own for each caller, since an episode hands it to code that may change it."""
+    return deepcopy(_generated_schema(model))
+
+
+@cache
+def _generated_schema(model: type[ToolArguments]) -> dict[str, Any]:
+    """Pydantic generates it anew each time, and every episode and every row of a dataset asks."""
     schema = model.model_json_schema()
     properties = {name: _property_schema(field) for name, field in schema["properties"].items()}
     return {"required": [], **_without(schema, "title", "description"), "properties": properties}

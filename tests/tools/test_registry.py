@@ -108,3 +108,9 @@ def test_a_tool_that_other_processes_could_not_import_has_no_import_name():
 def test_no_tool_can_take_one_of_the_servers_paths():
     paths = {route.path[1:] for route in (*nemo_gym.routes, *operations.routes)}
     assert "verify" in paths and {path for path in paths if "/" not in path} <= set(RESERVED)
+
+
+def test_changing_a_schema_leaves_the_next_one_whole():
+    tool = taking(int)
+    tool.schema()["function"]["parameters"]["properties"]["x"].clear()
+    assert tool.schema()["function"]["parameters"]["properties"]["x"]["type"] == "integer"
