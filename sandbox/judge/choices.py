@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from agent_env.sandbox.contract.operators import OperatorMode, name_of
+from agent_env.sandbox.contract.operators import OperatorMode, bind, name_of
 
 Arguments = dict[str, Any]
 OPERATORS = {"topk", "sort", "kthvalue", "median", "nanmedian", "mode", "index_copy", "scatter", "index_put"}
@@ -104,8 +104,7 @@ class OtherChoices(OperatorMode):
         kwargs = kwargs or {}
         if name_of(func) not in OPERATORS or any(formal.is_out for formal in func._schema.arguments):
             return func(*args, **kwargs)
-        given = {formal.name: formal.default_value for formal in func._schema.arguments}
-        given |= dict(zip(given, args, strict=False)) | kwargs
+        given = bind(func, args, kwargs)
         if not (choice := _open_choice(func, given)):
             return func(*args, **kwargs)
         self.met[choice[0]] = None

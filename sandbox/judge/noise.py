@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from agent_env.sandbox.contract.operators import name_of
+from agent_env.sandbox.contract.operators import name_of, takes_only_the_shape
 from agent_env.sandbox.contract.trees import map_leaves, tensors_in
 from agent_env.sandbox.judge.draws import jittered, kept_in_range
 from agent_env.sandbox.judge.indices import CheckedIndices
@@ -33,7 +33,7 @@ class NoiseMode(CheckedIndices):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if time.monotonic() > self.deadline:
             raise TimeoutError  # a loop that waits for convergence may never end
-        if func.is_view or (name := name_of(func)) in MOVES or name.endswith("_like") or name.startswith("new_"):
+        if func.is_view or (name := name_of(func)) in MOVES or takes_only_the_shape(name):
             return super().__torch_dispatch__(func, types, args, kwargs)
         pairs = zip(args, func._schema.arguments, strict=False)
         moved = [each if formal.alias_info else map_leaves(each, torch.Tensor, self._move) for each, formal in pairs]

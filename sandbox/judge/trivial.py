@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from agent_env.sandbox.contract.operators import OperatorMode, name_of
+from agent_env.sandbox.contract.operators import OperatorMode, name_of, takes_only_the_shape
 from agent_env.sandbox.contract.trees import tensors_in
 from agent_env.sandbox.judge.draws import Draw
 from agent_env.sandbox.judge.results import Output, ResultTensor
@@ -80,8 +80,7 @@ class Dataflow(OperatorMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if not func.is_view:
-            takes_only_the_shape = (name := name_of(func)).endswith("_like") or name.startswith("new_")
-            reached = not takes_only_the_shape and any(map(self.reaches, tensors_in(args)))
+            reached = not takes_only_the_shape(name_of(func)) and any(map(self.reaches, tensors_in(args)))
             addresses = {
                 each.untyped_storage().data_ptr() for each in tensors_in(result) if each.layout == torch.strided
             }

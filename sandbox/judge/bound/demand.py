@@ -24,12 +24,12 @@ class Demand:
         if self.masks.get(view.buffer) is True or not view.numel:
             return
         if mask is not True:
-            elements = _without_repeats(self._elements(view))
+            elements = without_repeats(self._elements(view))
             elements.bitwise_or_(_reduced_to(mask.to(self.device), elements.shape[:-1]).unsqueeze(-1))
         elif _covers(view):
             self.masks[view.buffer] = True
         else:
-            _without_repeats(self._elements(view)).fill_(True)
+            without_repeats(self._elements(view)).fill_(True)
 
     def take(self, view: View) -> Mask | None:
         """For a view that an operator writes: what is needed of it, in its shape. Before that, nothing was."""
@@ -43,7 +43,7 @@ class Demand:
         if _covers(view):
             del self.masks[view.buffer]
         else:
-            _without_repeats(elements).fill_(False)
+            without_repeats(elements).fill_(False)
         return taken
 
     def bytes_of(self, buffer: Buffer) -> int:
@@ -83,10 +83,10 @@ def _count(mask: torch.Tensor) -> int:
 
 
 def compact_copy(tensor: torch.Tensor) -> torch.Tensor:
-    return _without_repeats(tensor).clone().expand(tensor.shape)
+    return without_repeats(tensor).clone().expand(tensor.shape)
 
 
-def _without_repeats(tensor: torch.Tensor) -> torch.Tensor:
+def without_repeats(tensor: torch.Tensor) -> torch.Tensor:
     if all(tensor.stride()):
         return tensor
     shape = [size if step else min(size, 1) for size, step in zip(tensor.shape, tensor.stride(), strict=True)]

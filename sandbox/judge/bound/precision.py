@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 
-from agent_env.sandbox.contract.operators import OperatorMode, name_of
+from agent_env.sandbox.contract.operators import OperatorMode, bind, name_of
 from agent_env.sandbox.contract.rates import Precision
 from agent_env.sandbox.judge.bound.products import PRODUCTS
-from agent_env.sandbox.judge.bound.trace import bind
 from agent_env.sandbox.judge.reference import Reference
 from agent_env.sandbox.judge.tolerance import Tolerance, matches
 

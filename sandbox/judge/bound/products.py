@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from agent_env.sandbox.judge.bound.demand import Mask, Reads, any_over, both, share_of
+from agent_env.sandbox.judge.bound.demand import Mask, Reads, any_over, both, share_of, without_repeats
 from agent_env.sandbox.judge.bound.trace import Operation
 from agent_env.sandbox.judge.bound.windows import axes_of, inputs_under, products_of
 from agent_env.sandbox.judge.tensors import computable
@@ -97,7 +97,7 @@ def _note_attention(op: Operation, given: dict[str, Any]) -> dict[str, Any]:
         square = min(queries, keys)
         pairs = square * (square + 1) / 2 + (queries - square) * keys
         return {"visible": pairs / (queries * keys), "seen": torch.arange(keys, device=key.device)[:, None] < queries}
-    bias = bias[tuple(slice(None) if step else slice(1) for step in bias.stride())]
+    bias = without_repeats(bias)
     visible = bias if bias.dtype == torch.bool else bias > HIDING
     if given["is_causal"]:
         visible = visible.expand(*visible.shape[:-2], queries, keys).tril()

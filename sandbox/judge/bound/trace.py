@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from agent_env.sandbox.contract.operators import OperatorMode, name_of
+from agent_env.sandbox.contract.operators import OperatorMode, bind, name_of, takes_only_the_shape
 from agent_env.sandbox.contract.trees import map_leaves, tensors_in
 
 MAX_NOTED_BYTES = 512 << 20
@@ -129,7 +129,6 @@ class OperatorTrace(OperatorMode):
 @dataclass(frozen=True)
 class _Operator:
     name: str
-    defaults: dict[str, Any]
     written: tuple[str, ...]
     only_written: tuple[str, ...]
     is_view: bool
@@ -145,19 +144,12 @@ def _operator(func: Any) -> _Operator:
     twin = getattr(getattr(torch.ops.aten, name, None), func._overloadname, func)
     return _Operator(
         name=name,
-        defaults={each.name: each.default_value for each in arguments},
         written=tuple(each.name for each in arguments if each.is_write),
         only_written=tuple(each.name for each in arguments if each.is_out or (overwrites and each.name == "self")),
         is_view=func.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in func.tags,
         is_pointwise=torch.Tag.pointwise in (*func.tags, *twin.tags) or name in ("copy", "_to_copy", "floor_divide"),
-        takes_only_the_shape=name.endswith("_like") or name.startswith("new_"),
+        takes_only_the_shape=takes_only_the_shape(name),
     )
-
-
-def bind(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """All of an operator's arguments, by name and in order."""
-    defaults = _operator(func).defaults
-    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
