@@ -62,12 +62,13 @@ def account_of(observed: ObservedRound) -> Account:
         spent_us[key] += (work.end_ns - work.start_ns) / 1e3
     running, in_kernels = _OperatorsInTime(operators), 0
     for tick in observed.ticks:
-        for sample in tick.samples:
-            if sampled := _sample_key(sample, running.at(tick.at_ns, sample), observed):
+        placed = [(sample, running.at(tick.at_ns, sample)) for sample in tick.samples]
+        for sample, inside in placed:
+            if sampled := _sample_key(sample, inside, observed):
                 counts[sampled] += 1
                 spent_us[sampled] += tick_us
         # Threads take turns on a core, so a tick counts once.
-        in_kernels += any(_is_in_a_kernel(each, running.at(tick.at_ns, each), observed) for each in tick.samples)
+        in_kernels += any(_is_in_a_kernel(sample, inside, observed) for sample, inside in placed)
     # An operator that only calls others has code of its own too, which takes a small part of the dispatcher's time.
     others: Key = "sampled", SAMPLED_NAMES["operator"], None
     if counts[others] <= COMPOSITE_SHARE * counts["overhead", "Python", None] + 1:
