@@ -47,7 +47,7 @@ def serve(config: WorkerConfig, address: str) -> None:
     except (OSError, RuntimeError) as error:  # the latter is pyseccomp's, where libseccomp is missing
         caller.send(Refusal(reason=str(cannot_confine(config.sandbox, error))))
         return
-    cores.move_onto(shares := config.cores)
+    cores.move_onto(config.cores)
     ours, theirs = socket.socketpair()
     # Forked before the first request is read, so that none is in the memory that sandboxed processes inherit.
     if not os.fork():
@@ -62,7 +62,7 @@ def serve(config: WorkerConfig, address: str) -> None:
         config = config.model_copy(update={"tensor_files_fd": caller.receive_fds(1)[0]})
     except ChannelError:
         return
-    supervisor.Supervisor(config, caller, shares).serve(Channel(ours), enclosed)
+    supervisor.Supervisor(config, caller).serve(Channel(ours), enclosed)
 
 
 def precompile(folder: Path) -> None:

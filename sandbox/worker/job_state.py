@@ -43,7 +43,7 @@ class JobState:
         """By backend. The submission's own code has run in these builders, so their bytes never count as its work."""
         self.compiles_at_launch = False
         self.device_s = 0.0
-        self.is_a_tool, self.class_name = False, "ModelNew"
+        self.class_name = "ModelNew"
         """A script has no class."""
         self.assembly: Assembly | None = None
 

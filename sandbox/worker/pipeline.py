@@ -71,7 +71,7 @@ def run_job(job: Job[Any], worker: WorkerContext, options: ScoringOptions, recei
 
 
 def _result_of(pipeline: Callable[[JobState], None], job: ToolJob[Any], state: JobState) -> JobResult:
-    state.is_a_tool, ending = True, {"status": "correct"}
+    ending = {"status": "correct"}
     try:
         _require_language(state)
         pipeline(state)

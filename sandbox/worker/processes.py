@@ -15,7 +15,7 @@ from typing import Self
 from agent_env.errors import SetupError
 from agent_env.records import Sandbox
 from agent_env.sandbox.builder.toolchain import Toolchain
-from agent_env.sandbox.contract.caller import Cores, WorkerConfig
+from agent_env.sandbox.contract.caller import WorkerConfig
 from agent_env.sandbox.contract.channel import MAX_UNTRUSTED_FRAME_BYTES, Channel, ChannelError
 from agent_env.sandbox.contract.messages import Refusal
 from agent_env.sandbox.contract.slots import Slot, slots_of
@@ -90,10 +90,8 @@ class SandboxedProcess:
 
 
 class Processes:
-    def __init__(
-        self, config: WorkerConfig, zygote: Channel, toolchain: Toolchain, enclosure: Enclosure, cores: Cores
-    ) -> None:
-        self.config, self.enclosure, self.cores = config, enclosure, cores
+    def __init__(self, config: WorkerConfig, zygote: Channel, toolchain: Toolchain, enclosure: Enclosure) -> None:
+        self.config, self.enclosure, self.cores = config, enclosure, config.cores
         self._zygote, self._zygote_lock = zygote, threading.Lock()
         self._readable = view.readable_paths(toolchain.compiler, toolchain.cuda_home)
         # They need a socket to their target, which only a network namespace keeps from reaching anyone else.

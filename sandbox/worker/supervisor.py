@@ -15,7 +15,6 @@ from agent_env.errors import SetupError
 from agent_env.jobs import JOBS
 from agent_env.records import Record
 from agent_env.sandbox.contract.caller import (
-    Cores,
     Hello,
     JobRequest,
     JobResponse,
@@ -52,8 +51,8 @@ THREADS_PER_SEAT = 8
 
 
 class Supervisor:
-    def __init__(self, config: WorkerConfig, caller: Channel, cores: Cores) -> None:
-        self.config, self.caller, self.cores = config, caller, cores
+    def __init__(self, config: WorkerConfig, caller: Channel) -> None:
+        self.config, self.caller = config, caller
         self._sending = threading.Lock()
         self._processes: Processes | None = None
         self._numbers = itertools.count()
@@ -98,7 +97,7 @@ class Supervisor:
     ) -> WorkerContext:
         config, toolchain = self.config, ready.toolchain
         (config.cache / "headers").mkdir(parents=True, exist_ok=True)
-        processes = self._processes = Processes(config, zygote, toolchain, enclosure, self.cores)
+        processes = self._processes = Processes(config, zygote, toolchain, enclosure)
         try:
             first = processes.spawn("discovery")
         except SetupError as error:
