@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from agent_env.records import Device
 from agent_env.sandbox.builder.job import BuildJob
-from agent_env.sandbox.contract.builds import BuildRequest, BuildResult, Diagnostic
+from agent_env.sandbox.contract.builds import BuildRequest, BuildResult, Diagnostic, library_name
 
 
 class BuildFailed(RuntimeError):
@@ -104,6 +104,6 @@ class Backend:
         if not (result and self.builds.loads):
             return None
         if key not in self.libraries:
-            self.libraries[key] = self.home / f"{key[:16]}.so"
+            self.libraries[key] = self.home / library_name(key)
             self.libraries[key].write_bytes(result.library)
         return self.libraries[key]

@@ -15,6 +15,11 @@ MAIN_FILE, CUDA_FILE = "main.cpp", "cuda.cu"
 ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 
 
+def library_name(key: str) -> str:
+    """A backtrace knows a submission's frames by this name."""
+    return f"{key[:16]}.so"
+
+
 class BuildRequest(Record):
     """A backend uses the fields that it needs. `files`, `cflags` and `with_cuda` suit any language."""
 

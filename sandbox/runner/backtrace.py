@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, Diagnostic
+from agent_env.sandbox.contract.builds import CUDA_FILE, MAIN_FILE, Diagnostic, library_name
 from agent_env.sandbox.contract.scripts import ScriptReport
 
 HANDLER = Path(__file__).with_name("crash_handler.cpp").read_text()
@@ -52,7 +52,7 @@ def _own_frame(frames: list[str], keys: Collection[str]) -> tuple[str, str, re.M
     """The innermost that is in the submission's own text. Without line tables, the innermost in one of its builds."""
     innermost = ""
     for offset, _, path in (frame.partition(" ") for frame in frames):
-        if not (key := next((key for key in keys if Path(path).name == f"{key[:16]}.so"), None)):
+        if not (key := next((key for key in keys if Path(path).name == library_name(key)), None)):
             continue
         found = subprocess.run(["addr2line", "-Cfie", path, offset], capture_output=True, text=True).stdout.splitlines()
         for signature, place in zip(found[::2], found[1::2], strict=False):

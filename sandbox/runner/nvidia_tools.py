@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent_env.records import MAX_KERNELS
 from agent_env.sandbox.backends import standalone
-from agent_env.sandbox.contract.builds import CUDA_FILE, MODULE_NAME
+from agent_env.sandbox.contract.builds import CUDA_FILE, MODULE_NAME, library_name
 from agent_env.sandbox.contract.channel import Channel
 from agent_env.sandbox.contract.modules import SUBMISSION_MODULE
 from agent_env.sandbox.contract.scripts import ObserverWaits, Script, ScriptReport
@@ -58,7 +58,7 @@ def _run_under(
     """What the program printed followed by the tool's log, and the exit code."""
     program, home, libraries = script.program, Path.cwd(), {}
     for key, request in script.requests.items():
-        (path := home / f"{key[:16]}.so").write_bytes(program.builds[key].library)
+        (path := home / library_name(key)).write_bytes(program.builds[key].library)
         libraries[str(path)] = [request.cpp, request.cuda, [Path(name).name for name in request.compiled_files]]
     plan = {"libraries": libraries, "built_name": MODULE_NAME, "support_library": str(program.support_library)}
     settings = {
