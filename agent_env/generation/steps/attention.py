@@ -1,6 +1,6 @@
 """Attention, for whole sequences and for one new token. Tensors are (batch, heads, tokens, head size)."""
 
-from agent_env.generation.dims import Shape, Size
+from agent_env.generation.dims import Shape, Size, elements, size_of
 from agent_env.generation.draft import Draft, Trait, Value, listed
 
 
@@ -55,7 +55,7 @@ def _heads(d: Draft, hint: str, shape: Shape) -> Value:
 
 def _normed(d: Draft, x: Value) -> Value:
     norm = d.member(f"{x}_norm", f"nn.RMSNorm({x.width}, eps=1e-6)", x.width)
-    d.temporaries.append(Size() * x.shape[0] * x.shape[1] * x.shape[2] * x.width)
+    d.temporaries.append(elements(x.shape))
     return d.update(x, f"{norm}({x.wide})")
 
 
@@ -67,7 +67,7 @@ def _rotated(d: Draft, q: Value, k: Value, positions: Shape) -> tuple[Value, Val
     turned = []
     for x in (q, k):
         d.lines.append(f"{x}1, {x}2 = {x.wide}.chunk(2, -1)")
-        d.temporaries.append(Size() * x.shape[0] * x.shape[1] * x.shape[2] * x.width * 2)
+        d.temporaries.append(elements(x.shape) * 2)
         turned.append(d.update(x, f"torch.cat(({x}1 * cos - {x}2 * sin, {x}2 * cos + {x}1 * sin), -1)"))
     return turned[0], turned[1]
 
@@ -88,7 +88,7 @@ def _through_the_cache(d: Draft, k: Value, v: Value) -> tuple[Value, Value, Valu
 
 def _bias_and_mask(d: Draft, scores: Value, form: str, positions: Value | None) -> float:
     """Gives the share of the scores that the mask leaves. It leaves every query a key."""
-    batch, heads, queries, keys = (Size() * each for each in scores.shape)
+    batch, heads, queries, keys = map(size_of, scores.shape)
     start, device = len(d.lines), f"device={scores}.device"
     if d.maybe("cap", 0.25):
         cap = d.vary(2.0, 3.0)

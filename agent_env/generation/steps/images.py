@@ -1,6 +1,6 @@
 """Convolutions, norms and resampling of (batch, channels, height, width)."""
 
-from agent_env.generation.dims import Size
+from agent_env.generation.dims import Size, elements, size_of
 from agent_env.generation.draft import CASTS, Draft, Trait, Value, step
 from agent_env.generation.steps.rows import AFFINE, activation, epsilon
 
@@ -20,7 +20,7 @@ def image(d: Draft) -> Value:
 
 
 def _convolve(d: Draft, x: Value, hint: str, out: Size, size: int, *, stride: int = 1, groups: Size | int = 1) -> Value:
-    batch, channels, height, width = (Size() * each for each in x.shape)
+    batch, channels, height, width = map(size_of, x.shape)
     dilation = 2 if size == 3 and stride == 1 and d.maybe("dilated", 0.2) else 1
     bias = d.maybe("bias")
     options = {"stride": stride, "padding": size // 2 * dilation, "dilation": dilation, "groups": groups}
@@ -54,14 +54,14 @@ def grouped_convolution(d: Draft, x: Value) -> Value:
 
 @step(Trait.LINEAR, widens=False)
 def depthwise_convolution(d: Draft, x: Value) -> Value:
-    size, channels, strided = d.vary(3, 5, 7), Size() * x.shape[1], d.maybe("strided", 0.3)
+    size, channels, strided = d.vary(3, 5, 7), size_of(x.shape[1]), d.maybe("strided", 0.3)
     d.say(f"a {'strided ' * strided}{size}x{size} depthwise convolution")
     return _convolve(d, x, "depthwise", channels, size, stride=1 + strided, groups=channels)
 
 
 @step(Trait.LINEAR, widens=False)
 def transposed_convolution(d: Draft, x: Value) -> Value:
-    batch, channels, height, width = (Size() * each for each in x.shape)
+    batch, channels, height, width = map(size_of, x.shape)
     out = d.dim("out_channels")
     layer = f"nn.ConvTranspose2d({channels}, {out}, 4, stride=2, padding=1{d.dtype_argument})"
     conv = d.member("upconv", layer, channels, out, 16)
@@ -153,7 +153,7 @@ def downsample(d: Draft, x: Value) -> Value:
     for side in x.shape[2:]:
         d.divisible(side, 2)
     d.say(title)
-    shape = (*x.shape[:2], *(Size() * side // 2 for side in x.shape[2:]))
+    shape = (*x.shape[:2], *(size_of(side) // 2 for side in x.shape[2:]))
     kept = x.traits & ~Trait.LINEAR
     # Nearly every maximum is positive, which leaves a ReLU nothing to do.
     return d.let("pooled", code.format(x), shape, kept | Trait.ACTIVATED if "max" in code else kept)
@@ -161,7 +161,7 @@ def downsample(d: Draft, x: Value) -> Value:
 
 @step()
 def upsample(d: Draft, x: Value) -> Value:
-    batch, channels, height, width = (Size() * each for each in x.shape)
+    batch, channels, height, width = map(size_of, x.shape)
     if d.maybe("shuffle"):
         d.divisible(channels, 4)
         title, code, channels = "a pixel shuffle", f"F.pixel_shuffle({x}, 2)", channels // 4
@@ -174,7 +174,7 @@ def upsample(d: Draft, x: Value) -> Value:
 @step(widens=False)
 def to_tokens(d: Draft, x: Value) -> Value:
     d.say("flattening of the pixels to tokens")
-    shape = (x.shape[0], Size() * x.shape[2] * x.shape[3], x.shape[1])
+    shape = (x.shape[0], elements(x.shape[2:]), x.shape[1])
     return d.let("tokens", f"{x}.flatten(2).mT", shape, x.traits, x.dtype)
 
 

@@ -1,6 +1,6 @@
 """How rows leave a task: as they are, quantised, reduced, scattered, or written to a cache."""
 
-from agent_env.generation.dims import Size
+from agent_env.generation.dims import Size, size_of
 from agent_env.generation.draft import FP8, DeadEnd, Draft, Trait, Value, step
 
 # The extremes of such a row are the same for every input, or are tied.
@@ -172,7 +172,7 @@ def segment_sum(d: Draft, x: Value) -> Value:
 
 @step(Trait.LINEAR, ranks=[3])
 def pool_sequence(d: Draft, x: Value) -> Value:
-    lengths = d.indices("lengths", (x.shape[0], 1, 1), f"{x.shape[1]} + 1", Size() * x.shape[1] // 2)
+    lengths = d.indices("lengths", (x.shape[0], 1, 1), f"{x.shape[1]} + 1", size_of(x.shape[1]) // 2)
     valid = d.let("valid", f"torch.arange({x}.shape[1], device={x}.device).unsqueeze(-1) < {lengths}", x.rows)
     forms = {
         "mean": f"({x} * {valid}).sum(1) / {lengths}.squeeze(1)",
@@ -186,7 +186,7 @@ def pool_sequence(d: Draft, x: Value) -> Value:
 
 
 def _slots(d: Draft, x: Value) -> tuple[Value, Size]:
-    count = Size() * x.shape[0] * 2
+    count = size_of(x.shape[0]) * 2
     d.labels.append("in_place")
     slots = d.input("slots", x.rows, f"torch.randperm({count})[:{x.shape[0]}]", "int64")
     d.notes.append(f"No two {slots} are equal, and the other slots must stay as they are.")
