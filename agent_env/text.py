@@ -1,7 +1,5 @@
 """Turns the bytes of a user's file into text."""
 
-from charset_normalizer import from_bytes
-
 from agent_env.errors import InputError
 
 # The surest first: few files are valid UTF-8 by chance, and nearly all are valid Windows-1252.
@@ -10,6 +8,8 @@ NOT_TEXT = "it is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order m
 
 
 def decoded(content: bytes) -> str:
+    from charset_normalizer import from_bytes  # late, so that importing the package doesn't wait for it
+
     # With no threshold and in our order, because the library ranks by likeness to prose and so misjudges code.
     matches = from_bytes(content, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
     match = min(matches, key=lambda each: ENCODINGS.index(each.encoding), default=None)
