@@ -14,11 +14,12 @@ Update = Callable[[int, str], None]
 
 # An item can take minutes, and items end in bursts.
 PACE_OVER_S = 1800
+LINE_EVERY_S = 30.0
 
 
 @contextmanager
 def show_progress(
-    total: int, line: str, *, first_line_s: float, line_every_s: float, done: int = 0
+    total: int, line: str, *, first_line_s: float = LINE_EVERY_S, line_every_s: float = LINE_EVERY_S, done: int = 0
 ) -> Iterator[Update]:
     """`line` is what a log gets, with the fields `done`, `total` and `note`. Updates are cheap, so any rate will do."""
     from rich.console import Console  # late, so that only a run that shows progress waits for it
@@ -42,12 +43,12 @@ def show_progress(
 
 
 def map_with_progress(
-    work: Callable[[Item], Outcome], items: Sequence[Item], *, threads: int, line: str, note: str, line_every_s: float
+    work: Callable[[Item], Outcome], items: Sequence[Item], *, threads: int, line: str, note: str
 ) -> list[Outcome]:
     """In order. An error or an interrupt drops the items that have not begun, and waits for none."""
     outcomes, pool = list[Outcome](), ThreadPoolExecutor(threads)
     try:
-        with show_progress(len(items), line, first_line_s=line_every_s, line_every_s=line_every_s) as update:
+        with show_progress(len(items), line) as update:
             for outcome in pool.map(work, items):
                 outcomes.append(outcome)
                 update(len(outcomes), note)

@@ -31,7 +31,6 @@ from agent_env.validation.running import FINAL, validate_all
 app = typer.Typer(help="List, show, generate, capture and validate tasks.", no_args_is_help=True)
 FOLDER_HELP = "A folder or table of tasks, such as a KernelBench checkout. By default the built-in tasks."
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace the file that --out names.")]
-LINE_EVERY_S = 30.0
 
 
 @app.command("list")
@@ -89,7 +88,7 @@ def generate(
 
     def rows() -> Iterator[TaskFamily]:
         line = "Generated {done:,} of {total:,} tasks."
-        with show_progress(count, line, first_line_s=LINE_EVERY_S, line_every_s=LINE_EVERY_S) as update:
+        with show_progress(count, line) as update:
             for done, (row, _) in enumerate(islice(generator, count), 1):
                 splits[row.task.split] += 1
                 update(done, "Generating tasks")
@@ -193,7 +192,7 @@ def validate(
         if not device and not env.machine().gpu:
             tasks = choice.among(known, "cpu", built_in=folder is None)
         line = "Validated {done:,} of {total:,} tasks. {note}"
-        with show_progress(len(tasks), line, first_line_s=LINE_EVERY_S, line_every_s=LINE_EVERY_S) as update:
+        with show_progress(len(tasks), line) as update:
             for verdict in validate_all(env, tasks, results, time_baseline=bool(scoring.baseline)):
                 statuses[verdict.task_id] = verdict.status
                 causes.update([kind_of_cause(verdict)] if verdict.status != "correct" else [])

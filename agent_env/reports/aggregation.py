@@ -142,8 +142,9 @@ class RunAggregator:
 
     def _add_verdict(self, verdict: Verdict, occurrence: Occurrence) -> None:
         self._statuses[verdict.status] += 1
-        left = verdict.left_share if verdict.attribution else verdict.library_share
-        self._counts["mostly_library"] += verdict.status == "correct" and (left or 0) > 0.5
+        self._counts["mostly_library"] += (
+            verdict.status == "correct" and verdict.own_share is not None and verdict.own_share < 0.5
+        )
         if verdict.status in OWN_FAULT or verdict.status in ("task_error", "infra_error"):
             self._errors[verdict.status, kind_of_error(verdict.cause)].append(occurrence)
         if verdict.baseline and (machine := verdict.machine) and (hardware := hardware_of(verdict)) is not None:

@@ -12,9 +12,9 @@ from agent_env.rollouts.history import History
 from agent_env.rollouts.notices import Notices, one_line
 from agent_env.rollouts.options import Policy
 from agent_env.rollouts.replies import Call, Json, ModelRequest, Reply
-from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, Stop
+from agent_env.rollouts.stops import Stop
 from agent_env.rollouts.summary import RolloutStats
-from agent_env.runs.records import StoredEpisode, StoredSubmission
+from agent_env.runs.records import NOT_THE_MODELS_FAULT, StoredEpisode, StoredSubmission
 from agent_env.tools.schemas import SUBMIT
 
 CUT_ANSWER = "Error: the reply was cut off, so this call was not run."

@@ -3,8 +3,8 @@
 from collections import deque
 
 from agent_env.errors import SetupError
-from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, SERVERS_FAULT, Stop
-from agent_env.runs.records import StoredEpisode
+from agent_env.rollouts.stops import Stop
+from agent_env.runs.records import NOT_THE_MODELS_FAULT, SERVERS_FAULT, StoredEpisode
 
 SCORER_FAILURES, OF_THE_LAST = 5, 100
 # An outage fails all the episodes under way together, so the server's allowance is in rounds of them.

@@ -12,8 +12,7 @@ from agent_env.errors import InputError
 from agent_env.records import Task
 from agent_env.rollouts.credentials import Credentials
 from agent_env.rollouts.options import Policy
-from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT
-from agent_env.runs.records import StoredEpisode
+from agent_env.runs.records import NOT_THE_MODELS_FAULT, StoredEpisode
 from agent_env.settings import Settings
 from agent_env.tasks.catalog import load_task
 from agent_env.tools.prompt import describe_machine, prompt_messages

@@ -10,9 +10,9 @@ from agent_env.rollouts.agent_loop import AgentLoop, RolloutContext
 from agent_env.rollouts.circuit_breaker import CircuitBreaker
 from agent_env.rollouts.notices import one_line
 from agent_env.rollouts.plan import Plan
-from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, Stop
+from agent_env.rollouts.stops import Stop
 from agent_env.runs.folder import RunWriter
-from agent_env.runs.records import StoredEpisode
+from agent_env.runs.records import NOT_THE_MODELS_FAULT, StoredEpisode
 
 
 class Scheduler:

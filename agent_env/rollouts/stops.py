@@ -1,4 +1,4 @@
-"""Why an episode ends, and whose doing that is."""
+"""Why an episode ends."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -18,8 +18,6 @@ StopReason = Literal[
     "scorer_error",
     "task_error",
 ]
-SERVERS_FAULT = frozenset({"call_in_text", "api_error"})
-NOT_THE_MODELS_FAULT = SERVERS_FAULT | {"scorer_error", "task_error"}
 
 
 @dataclass(frozen=True)

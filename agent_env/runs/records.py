@@ -14,6 +14,9 @@ INFERRED = ("signature", "names")
 Outcome = Literal["measured", "unmeasured", "skipped"]
 # The stop reason of an episode that a server still holds, or held when it stopped.
 UNDER_WAY: Final = "under_way"
+# These end an episode before the model is done with it, so no verdict can tell what it would have earned.
+SERVERS_FAULT = ("call_in_text", "api_error")
+NOT_THE_MODELS_FAULT = (*SERVERS_FAULT, "scorer_error", "task_error")
 
 
 class Manifest(Record):

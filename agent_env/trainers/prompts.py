@@ -17,8 +17,6 @@ from agent_env.tasks.selection import usual_sizes
 
 log = logging.getLogger("agent_env")
 
-LINE_EVERY_S = 30.0
-
 
 class _PackedTask(Record):
     format: Literal[1] = 1
@@ -69,9 +67,7 @@ def prompts_for(
 
 def _validated(env: KernelEnv, tasks: list[Task]) -> list[Verdict]:
     line, note = "Validated {done:,} of {total:,} tasks.", "Validating tasks"
-    return map_with_progress(
-        env.validate, tasks, threads=capacity_of(env), line=line, note=note, line_every_s=LINE_EVERY_S
-    )
+    return map_with_progress(env.validate, tasks, threads=capacity_of(env), line=line, note=note)
 
 
 def _without_the_unfit(prompts: list[Prompt], verdicts: list[Verdict]) -> list[Prompt]:

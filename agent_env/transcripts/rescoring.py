@@ -26,7 +26,6 @@ Paths = PathName | Iterable[PathName]
 Tasks = PathName | Iterable[Task | PathName]
 TaskMap = PathName | Mapping[str, str]
 Names = str | Iterable[str]
-LINE_EVERY_S = 30.0
 
 
 def rescore(
@@ -115,10 +114,9 @@ class Rescoring:
             RunWriter(self._out, "rescore", config, settings.formula, settings.judge_rules) as run,
             closing(RunScorer(env, run).score(self._prepared())) as done,
         ):
-            if len(run):
-                make_room(run, self._transcripts)
+            counted = make_room(run, self._transcripts) if len(run) else None
             findings = map(finding_of, done)
-            yield from _with_progress(findings, sum(1 for _ in self._transcripts)) if progress else findings
+            yield from _with_progress(findings, counted or sum(1 for _ in self._transcripts)) if progress else findings
 
     def _prepared(self) -> Iterator[PreparedEpisode]:
         return (prepare(entry, self._matcher, self._submit_tools) for entry in self._transcripts)
@@ -126,7 +124,7 @@ class Rescoring:
 
 def _with_progress(findings: Iterable[Finding], total: int) -> Iterator[Finding]:
     line = "Rescored {done:,} of {total:,} transcripts."
-    with show_progress(total, line, first_line_s=LINE_EVERY_S, line_every_s=LINE_EVERY_S) as update:
+    with show_progress(total, line) as update:
         update(0, "Rescoring")
         for done, finding in enumerate(findings, 1):
             update(done, "Rescoring")

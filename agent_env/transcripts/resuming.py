@@ -31,11 +31,16 @@ WHERE moved_to IS NULL AND NOT (state = 'new' AND (editable OR files.kept >= fil
 EDITED_IN_PLACE = ("run", "kernelbench")
 
 
-def make_room(run: RunWriter, entries: Iterable[Entry]) -> None:
-    """An episode follows its transcript to a new place. One whose transcript is gone stays, under another id."""
+def make_room(run: RunWriter, entries: Iterable[Entry]) -> int:
+    """An episode follows its transcript to a new place. One whose transcript is gone stays, under another id.
+
+    Returns the number of entries, since counting them would parse them all again.
+    """
+    count = 0
     with closing(sqlite3.connect("")) as plan:  # in a temporary file, so that memory stays flat
         plan.executescript(SCHEMA)
         for entry in entries:
+            count += 1
             transcript = entry.transcript
             editable = transcript.format in EDITED_IN_PLACE or entry.id.endswith(".py")
             place = entry.id, _digest(transcript), _state(transcript, run.episode(entry.id)), editable
@@ -52,6 +57,7 @@ def make_room(run: RunWriter, entries: Iterable[Entry]) -> None:
             _leave(run, record, place)
         for record, place in plan.execute(moved):
             _move(run, record, place)
+    return count
 
 
 def _state(transcript: ParsedTranscript, stored: StoredEpisode | None) -> str:

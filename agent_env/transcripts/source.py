@@ -63,7 +63,7 @@ class TranscriptSource:
         self._told = True
 
     def require_a_transcript(self) -> None:
-        """Reads only as far as the first."""
+        """Stops at the first that can be read."""
         first = None
         for entry in self:
             if not entry.transcript.problem:

@@ -14,7 +14,6 @@ from agent_env.winners.judgement import RecheckedKernel, judged
 from agent_env.winners.selection import Winner, best_kernels
 
 TOP, REPEATS = 10, 5
-LINE_EVERY_S = 30.0
 
 
 class Recheck(Record):
@@ -63,7 +62,6 @@ def recheck_run(
             threads=capacity_of(env),
             line="Scored {done:,} of {total:,} kernels again.",
             note="Scoring again",
-            line_every_s=LINE_EVERY_S,
         )
     return Recheck(repeats=repeats, kernels=tuple(kernels))
 

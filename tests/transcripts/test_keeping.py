@@ -11,11 +11,11 @@ import pytest
 
 from agent_env import KernelEnv, report_run
 from agent_env.exports.writing import export_run
-from agent_env.rollouts.stops import NOT_THE_MODELS_FAULT, StopReason
-from agent_env.runs.folder import RunWriter
-from agent_env.runs.records import StoredSubmission, Turn
+from agent_env.rollouts.stops import StopReason
+from agent_env.runs.records import NOT_THE_MODELS_FAULT, StoredSubmission, Turn
 from agent_env.runs.rewards import stored_episode_reward
 from agent_env.transcripts.rescoring import rescore
+from tests.exports.samples import write_run
 from tests.rollouts.named_scorer import NamedScorer
 from tests.runs.samples import TASK, episode, verdict
 from tests.transcripts.samples import CODE, HERMES, USER, block, call, earning, reply, saying, submitting, write_rows
@@ -51,14 +51,6 @@ def any_episode(name, chance):
     )
 
 
-def store(folder, *episodes):
-    with RunWriter(folder, "rollout", {}) as run:
-        run.add_task(TASK)
-        for each in episodes:
-            run.put(each)
-    return folder
-
-
 def results(episodes):
     return [(each.outcome, each.stop_reason, stored_episode_reward(each)) for each in episodes]
 
@@ -68,7 +60,7 @@ def test_rescoring_any_run_keeps_every_outcome_zero_and_null(rescored, tmp_path,
     chance = random.Random(seed)
     played = [any_episode(f"{number:03}", chance) for number in range(80)]
     assert {0, None} < {reward for *_, reward in results(played)}
-    once = rescored(paths=store(tmp_path / "played", *played))
+    once = rescored(paths=write_run(tmp_path / "played", played, [TASK]))
     twice = rescored(paths=tmp_path / "run", out=tmp_path / "twice")
     assert results(once) == results(twice) == results(played)
 
@@ -89,7 +81,7 @@ def test_rescoring_a_run_of_transcripts_keeps_what_was_skipped(rescored, tmp_pat
 def test_the_pass_rate_of_a_run_stays(rescored, tmp_path):
     solved = episode("a", submissions=[StoredSubmission(kernel_code="correct", verdict=verdict())])
     idle = [episode(name, stop_reason="model_stopped", messages=[USER, LAST_WORDS[1]]) for name in "bcd"]
-    rescored(paths=store(tmp_path / "played", solved, *idle))
+    rescored(paths=write_run(tmp_path / "played", [solved, *idle], [TASK]))
     (before,), (after,) = (report_run(tmp_path / name).runs for name in ("played", "run"))
     assert before.pass_at_k == after.pass_at_k and after.pass_at_k[1].value == 0.25
 
@@ -97,7 +89,8 @@ def test_the_pass_rate_of_a_run_stays(rescored, tmp_path):
 @pytest.mark.parametrize(("stop", "outcome"), [("budget_spent", "measured"), ("api_error", "unmeasured")])
 def test_an_episode_that_lacked_only_a_gpu_is_measured(rescored, tmp_path, stop, outcome):
     submission = StoredSubmission(kernel_code="correct", verdict=verdict("not_run"))
-    played = store(tmp_path / "played", episode("a", submissions=[submission], stop_reason=stop, outcome="unmeasured"))
+    unmeasured = episode("a", submissions=[submission], stop_reason=stop, outcome="unmeasured")
+    played = write_run(tmp_path / "played", [unmeasured], [TASK])
     assert [(each.outcome, each.submissions[0].verdict.status) for each in rescored(paths=played)] == [
         (outcome, "correct")
     ]
@@ -182,7 +175,7 @@ def test_a_rows_own_step_and_score_reach_the_export(rescored, tmp_path, per):
 
 def test_a_runs_old_reward_is_its_score(rescored, tmp_path):
     submission = StoredSubmission(kernel_code="incorrect", verdict=verdict())
-    (again,) = rescored(paths=store(tmp_path / "played", episode("a", submissions=[submission])))
+    (again,) = rescored(paths=write_run(tmp_path / "played", [episode("a", submissions=[submission])], [TASK]))
     assert (again.source_score, stored_episode_reward(again)) == (verdict().reward, 0)
 
 

@@ -5,15 +5,20 @@ from typing import Any
 
 from agent_env.quoting import fenced
 from agent_env.records import Task
-from agent_env.runs.records import EXPORT_VERSION, INFERRED, Outcome, StoredEpisode, StoredSubmission
+from agent_env.runs.records import (
+    EXPORT_VERSION,
+    INFERRED,
+    NOT_THE_MODELS_FAULT,
+    Outcome,
+    StoredEpisode,
+    StoredSubmission,
+)
 from agent_env.runs.rewards import stored_episode_reward, submission_reward
 from agent_env.transcripts.formats import chat
 from agent_env.transcripts.formats.conversation import Conversation, objects_in
 from agent_env.transcripts.records import Ending, Message, ParsedTranscript, Unreadable
 
 UNFINISHED = ("unfinished", "cut_off", "call_in_text", "api_error", "scorer_error")
-# These end an episode before the model is done with it, so no verdict can tell what it would have earned.
-OUR_FAILURES = ("api_error", "call_in_text", "scorer_error", "task_error")
 
 
 def from_episode(episode: StoredEpisode, task: Task | None) -> ParsedTranscript:
@@ -78,7 +83,7 @@ def _from_row(row: Mapping[str, Any], columns: Sequence[str]) -> ParsedTranscrip
         known["turns"] = row["turns"]
     if stop_reason := row.get("stop_reason"):
         # A submission's row has no outcome, and a null for its episode may be due to another submission.
-        outcome: Any = row.get("outcome") or ("unmeasured" if stop_reason in OUR_FAILURES else "measured")
+        outcome: Any = row.get("outcome") or ("unmeasured" if stop_reason in NOT_THE_MODELS_FAULT else "measured")
         known["ending"] = _ending(outcome, stop_reason, "", all(cell.get("reward") is not None for cell in cells))
     return conversation.transcript(
         **known,
@@ -94,7 +99,7 @@ def _from_row(row: Mapping[str, Any], columns: Sequence[str]) -> ParsedTranscrip
 
 def _ending(outcome: Outcome, stop_reason: str, detail: str, all_measured: bool) -> Ending:
     """An episode that lacked only a verdict, such as one that was played without a GPU, can be measured now."""
-    if outcome == "unmeasured" and not all_measured and stop_reason not in OUR_FAILURES:
+    if outcome == "unmeasured" and not all_measured and stop_reason not in NOT_THE_MODELS_FAULT:
         return Ending(outcome="measured", stop_reason=stop_reason)
     return Ending(outcome=outcome, stop_reason=stop_reason, detail=detail)
 
