@@ -101,3 +101,11 @@ def sandbox(request):
     if request.param == "docker":
         request.getfixturevalue("engine")
     return request.param
+
+
+@pytest.fixture
+def scorer():
+    from tests.rollouts.named_scorer import NamedScorer  # late, since it needs all that the command line does
+
+    with (scorer := NamedScorer()).installed():
+        yield scorer

@@ -13,7 +13,6 @@ from agent_env.formulas import FORMULAS, Formula
 from agent_env.records import Payment
 from agent_env.tools import ScoreJob, Tool
 from tests.exports.samples import conversation, write_run
-from tests.rollouts.named_scorer import NamedScorer
 from tests.runs.samples import TASK, verdict
 from tests.serving.rig import InThread
 from tests.serving.test_nemo_protocol import Rollout
@@ -38,12 +37,6 @@ class Peek(Tool):
 
     def feedback(self, arguments, result):
         return f"It earns {result.reward}."
-
-
-@pytest.fixture
-def scorer():
-    with (scorer := NamedScorer()).installed():
-        yield scorer
 
 
 @pytest.fixture

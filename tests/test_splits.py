@@ -8,7 +8,6 @@ import pytest
 from agent_env import InputError, KernelEnv, Task, list_tasks, load_task
 from agent_env.tasks.catalog import split_of
 from agent_env.trainers.prompts import prompts_for
-from tests.rollouts.named_scorer import NamedScorer
 from tests.runs.samples import TASK, verdict
 
 HELD_OUT = next(task for task in list_tasks() if task.split == "test")
@@ -18,12 +17,6 @@ UNFIT = Task(id="unfit", domain="tests", source="import scipy")
 def table_of(tmp_path, *rows):
     (table := tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
     return list_tasks(table)
-
-
-@pytest.fixture
-def scorer():
-    with (scorer := NamedScorer()).installed():
-        yield scorer
 
 
 @pytest.mark.parametrize(

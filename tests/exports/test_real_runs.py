@@ -2,23 +2,14 @@
 
 import json
 
-import pytest
-
 from agent_env import KernelEnv
 from agent_env.exports.writing import export_run
 from agent_env.rollouts.launch import rollout
 from agent_env.rollouts.options import Endpoint, Policy
 from agent_env.transcripts.rescoring import rescore
 from tests.rigs.scripted_model import ScriptedModel, call, chat, in_order, submit
-from tests.rollouts.named_scorer import NamedScorer
 from tests.runs.samples import TASK
 from tests.transcripts import samples
-
-
-@pytest.fixture
-def scorer():
-    with (scorer := NamedScorer()).installed():
-        yield scorer
 
 
 def rows_of(run, format, **options):

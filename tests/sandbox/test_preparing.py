@@ -15,7 +15,6 @@ from agent_env.sandbox.worker.profiles import FormResult, Profiles, TaskProfile,
 from agent_env.trainers.prompts import prompts_for
 from tests.exports.samples import machine
 from tests.rigs.processes import wait_until
-from tests.rollouts.named_scorer import NamedScorer
 from tests.runs.samples import TASK, timing
 from tests.serving.rig import InThread
 
@@ -30,13 +29,6 @@ def timed(call_us):
 def ask():
     store = MemoryStore()
     return lambda key, offer: store.get(key) if offer is None else store.add(key, offer)
-
-
-@pytest.fixture
-def scorer():
-    scorer = NamedScorer()
-    with scorer.installed():
-        yield scorer
 
 
 def test_the_quickest_form_that_is_not_left_out_counts():

@@ -4,19 +4,12 @@ from typing import NamedTuple
 import pytest
 
 from agent_env.cli import main
-from tests.rollouts.named_scorer import NamedScorer
 
 
 class Ran(NamedTuple):
     code: int
     out: str
     err: str
-
-
-@pytest.fixture
-def scorer():
-    with (scorer := NamedScorer()).installed():
-        yield scorer
 
 
 @pytest.fixture

@@ -6,14 +6,10 @@ import pytest
 
 from agent_env import InputError, list_tasks
 from agent_env.tasks import fingerprints, sizes
-from tests.library.test_cards import SOURCE
+from tests.library.test_cards import SOURCE, ids
 from tests.transcripts.samples import write_rows
 
 SIZES = {"names": ["rows", "width"], "small": [7, 5], "variants": [[9, 9]]}
-
-
-def ids(tasks):
-    return [task.id for task in tasks]
 
 
 def test_generated_tables_of_both_formats_hold_the_same_tasks(tasks_command):

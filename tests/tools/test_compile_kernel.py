@@ -7,6 +7,7 @@ from agent_env.sandbox.builder.assembly import find_disassembler
 from agent_env.sandbox.builder.toolchain import find_cuda_home
 from agent_env.sandbox.contract.control import control_code, control_task
 from agent_env.tools.compile_kernel import CompileArguments, CompileKernel
+from tests.kernels import new_canary
 from tests.tools.playing import answer
 
 CUDA = control_code("cuda")
@@ -35,7 +36,7 @@ def test_an_error_is_at_the_models_own_line(compile_only):
 
 
 def test_a_submission_then_finds_its_build_in_the_cache(cpu):
-    code = control_code("cpu").replace("+ 1;", f"+ 1; // {id(cpu)}")
+    code = control_code("cpu").replace("+ 1;", f"+ 1; // {new_canary()}")
     assert run_job(cpu, CompileJob(task=control_task(), kernel_code=code)).compiled == 1
     assert [build.cached for build in cpu.score(control_task(), code).builds] == [True]
 

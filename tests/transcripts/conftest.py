@@ -2,14 +2,7 @@ import pytest
 
 from agent_env import KernelEnv
 from agent_env.transcripts.rescoring import rescore
-from tests.rollouts.named_scorer import NamedScorer
 from tests.transcripts.samples import episodes_in, write_rows
-
-
-@pytest.fixture
-def scorer():
-    with (scorer := NamedScorer()).installed():
-        yield scorer
 
 
 @pytest.fixture
