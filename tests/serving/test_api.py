@@ -164,6 +164,12 @@ def test_a_repeated_request_joins_the_same_work(server, short_holds):
     assert json.loads(other)["status"] == "incorrect"
 
 
+def test_the_same_request_at_another_route_is_other_work(server):
+    body = {"task": TASK.id, "request_id": "a"}
+    assert [server.post(f"/v1/{route}", body).status for route in ("validate", "baseline", "baseline")] == [200] * 3
+    assert server.scorer.validated == [TASK.id] * 2
+
+
 def test_a_failure_is_tried_again(server):
     assert [server.score("raise", request_id="a").status for _ in range(2)] == [503, 503]
     assert len(server.scorer.scored) == 2

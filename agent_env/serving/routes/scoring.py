@@ -58,22 +58,25 @@ async def show_task(service: TheService, task_id: str) -> Task:
 async def score(service: TheService, request: LabelledScoreRequest) -> Verdict | Response:
     """Build, check and time a submission. Its failure is a verdict like any other, with the status 200."""
     task, code = service.task(request.task), request.kernel_code
+    key = key_of("score", request)
     # A request that is repeated after a restart then replaces its own record.
-    origin = request.origin(key=_key_of(request) or secrets.token_hex())
+    origin = request.origin(key=key or secrets.token_hex())
     keep = partial(service.recording.keep_verdict, task, code, origin)
-    return await _answer(service, request, partial(service.env.score, task, code), keep)
+    return await _answer(service, request, key, partial(service.env.score, task, code), keep)
 
 
 @router.post("/validate", response_model=ServedVerdict, responses=OF_A_VERDICT)
 async def validate(service: TheService, request: ValidateRequest) -> Verdict | Response:
     """`correct` if the task is fit to be scored, else `task_error` with the reason."""
-    return await _answer(service, request, partial(service.env.validate, service.task(request.task)))
+    measure = partial(service.env.validate, service.task(request.task))
+    return await _answer(service, request, key_of("validate", request), measure)
 
 
 @router.post("/baseline", response_model=ServedVerdict, responses=OF_A_VERDICT)
 async def baseline(service: TheService, request: ValidateRequest) -> Verdict | Response:
     """As `/v1/validate`, once every form of the reference is timed."""
-    return await _answer(service, request, partial(service.env.time_baseline, service.task(request.task)))
+    measure = partial(service.env.time_baseline, service.task(request.task))
+    return await _answer(service, request, key_of("baseline", request), measure)
 
 
 @router.post("/prepare", responses=documented(*OF_A_BODY, 404, 409, 503))
@@ -90,14 +93,18 @@ def require_fingerprint(service: Service, request: ValidateRequest) -> None:
         raise HTTPException(HTTPStatus.CONFLICT, "The server's fingerprint is another. See /v1/info.")
 
 
-def _key_of(request: ValidateRequest) -> str | None:
-    """Of the whole request, so that two clients who chose the same id never get each other's verdict."""
-    return None if request.request_id is None else digest(request.model_dump())
+def key_of(kind: str, request: ValidateRequest) -> str | None:
+    """Of the kind of work and the whole request, so that requests that only share an id never share a result."""
+    return None if request.request_id is None else digest([kind, request.model_dump()])
 
 
 async def _answer(
-    service: Service, request: ValidateRequest, measure: Callable[[], Verdict], keep: Keep | None = None
+    service: Service,
+    request: ValidateRequest,
+    key: str | None,
+    measure: Callable[[], Verdict],
+    keep: Keep | None = None,
 ) -> Verdict | Response:
     require_fingerprint(service, request)
-    verdict = await service.queue.verdict(measure, _key_of(request), keep)
+    verdict = await service.queue.verdict(measure, key, keep)
     return ServedVerdict.of(verdict) if verdict else Response(status_code=HTTPStatus.ACCEPTED)

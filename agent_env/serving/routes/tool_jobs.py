@@ -10,8 +10,8 @@ from agent_env.env import run_job
 from agent_env.jobs import CompileJob, ProfileJob, RunJob, SanitizeJob, ToolJob
 from agent_env.records import CompileResult, ProfileResult, SanitizeResult, ScriptResult
 from agent_env.remote.wire import CompileRequest, ScoreRequest
-from agent_env.serving.routes.scoring import OF_A_VERDICT, require_fingerprint
-from agent_env.serving.service import Service, TheService, digest
+from agent_env.serving.routes.scoring import OF_A_VERDICT, key_of, require_fingerprint
+from agent_env.serving.service import Service, TheService
 
 router = APIRouter(prefix="/v1", tags=["tools"], responses=OF_A_VERDICT)
 
@@ -44,7 +44,5 @@ async def sanitize(service: TheService, request: ScoreRequest) -> Any:
 
 async def _answer(service: Service, request: ScoreRequest, job: ToolJob[Any]) -> Any:
     require_fingerprint(service, request)
-    # With the kind, or the same request at another route would join this one's work.
-    key = None if request.request_id is None else digest([job.kind, request.model_dump()])
-    result = await service.queue.verdict(partial(run_job, service.env, job), key)
+    result = await service.queue.verdict(partial(run_job, service.env, job), key_of(job.kind, request))
     return result or Response(status_code=HTTPStatus.ACCEPTED)
