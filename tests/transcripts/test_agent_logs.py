@@ -8,6 +8,7 @@ import pytest
 from agent_env import InputError, load_task
 from agent_env.transcripts.code import find_code
 from agent_env.transcripts.rescoring import preview_rescore
+from agent_env.transcripts.workspace.files import MAX_CHARS
 from tests.transcripts import samples
 from tests.transcripts.samples import CODE, preview, write_rows
 from tests.transcripts.test_formats import assert_is_the_episode, read
@@ -75,6 +76,24 @@ def test_claude_codes_own_copy_of_a_file_makes_up_for_a_change_that_is_not_follo
     write_rows(tmp_path / "a.jsonl", *claude_session(*formats))
     write_rows(tmp_path / "b.jsonl", *claude_session(*formats, *claude_call("Edit", MEND, 3, result=result)))
     assert codes_in(tmp_path) == [[], [RIGHT.replace("torch", "torch, os", 1)]]
+
+
+@pytest.mark.parametrize(("path", "codes"), [("/w/data.csv", [WRONG]), ("/w/k.py", [])])
+def test_a_copy_of_a_file_that_is_too_large_loses_only_that_file(tmp_path, path, codes):
+    result = {
+        "filePath": path,
+        "originalFile": "2 * x" + "\n" * (MAX_CHARS + 1),
+        "oldString": "2 * x",
+        "newString": "x",
+    }
+    edit = claude_call("Edit", MEND | {"file_path": path}, 2, result=result)
+    write_rows(tmp_path / "s.jsonl", *claude_session(*edit))
+    assert codes_in(tmp_path) == [codes]
+
+
+def test_a_git_command_with_only_options_is_read(tmp_path):
+    write_rows(tmp_path / "s.jsonl", *claude_session(*claude_call("Bash", {"command": "git --hard"}, 2)))
+    assert codes_in(tmp_path) == [[]]
 
 
 @pytest.mark.parametrize("place", [None, "s/subagents/agent-a1.jsonl", "agent-a1.jsonl"])

@@ -61,7 +61,7 @@ class Replay:
             elif (name := self._file_named_by(use)) and not re.search("read|view|grep|edit", use.name.lower()):
                 files.mark_as_run(name)
             if use.file:
-                files.see(*use.file)
+                self._see(*use.file)
             if any(file.is_kernel and file.changed == files.call for file in files.by_path.values()):
                 self.writers.add(use.message)
 
@@ -119,6 +119,12 @@ class Replay:
         else:
             return False
         return True
+
+    def _see(self, path: str, text: str) -> None:
+        try:
+            self.files.see(path, text)
+        except CannotFollow:
+            self.files.lose(path, "a change too large to follow")
 
     def _edit(self, use: ToolUse) -> None:
         path = path_in(use.arguments) or ""

@@ -99,7 +99,7 @@ def _targets(files: Files, program: str, command: Command, names: list[str]) -> 
         targets = [name for diff in diffs for name in DIFF_TARGET.findall(diff or "")]
         targets += [name for name in names if name.endswith(".py")]
     elif program == "git" and (names[:1] in (["checkout"], ["restore"], ["stash"]) or "--hard" in words):
-        everything = names[0] == "stash" or "--hard" in words or "." in names
+        everything = "--hard" in words or names[0] == "stash" or "." in names
         targets = list(files.by_path) if everything and "list" not in names else list(filter(files.get, names))
     return [*targets, *filter(None, [command.output])]
 
