@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 # Fewer have something in common by chance.
 LEAST_WRONG = 4
-MOST_COMPARED = 4096
+SAMPLED = 4096
 # A wrong kernel gets some elements right by luck, such as the zeros of a ReLU.
 MOSTLY = 0.9
 STEADY = 0.01
@@ -23,9 +23,10 @@ def describe_pattern(
     if count < LEAST_WRONG:
         return ""
     places = positions.cpu().numpy()
-    step = max(1, len(places) // MOST_COMPARED)
-    values = [each[::step].cpu() for each in (got, expected)]
-    sentences = [_where(tuple(shape), count, places), "" if got.is_complex() else _how(*values)]
+    step = max(1, len(places) // SAMPLED)
+    # A sample rules most patterns out cheaply. It proves none, since its step may line up with the columns.
+    may_have_one = not got.is_complex() and _how(got[::step], expected[::step])
+    sentences = [_where(tuple(shape), count, places), _how(got, expected) if may_have_one else ""]
     return "".join(f" {sentence}" for sentence in sentences if sentence)
 
 
@@ -62,7 +63,7 @@ def _along(indices: Indices, axis: int, shape: tuple[int, ...]) -> str:
 
 
 def _how(got: torch.Tensor, expected: torch.Tensor) -> str:
-    got, expected = got.double(), expected.double()
+    got, expected = got.cpu().double(), expected.cpu().double()
     if got.isnan().all():
         return "Each is NaN."
     if (got == got[0]).all():

@@ -42,3 +42,8 @@ def test_of_too_many_to_list_it_says_only_what_is_known():
         == "The first 3,200 elements are right, and all others wrong."
     )
     assert pattern((100, 64), (ALL, slice(1, None, 2)), None, most=70) == ""
+
+
+def test_what_is_said_of_each_element_holds_beyond_the_sample():
+    assert pattern((64, 256), ALL, lambda x: x.square() * (torch.arange(256) % 4) + 9) == ""
+    assert pattern((64, 256), ALL, lambda x: x * 3) == "Each is 3 times the expected value."
