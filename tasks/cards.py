@@ -54,7 +54,7 @@ class TaskFamily(NamedTuple):
     def instances(self, which: Sizes = "all") -> list[Task]:
         """With `all`: the task as it is written, then its small size, then its other variants."""
         task, sizes = self
-        if not sizes or (which == "default" and not sizes.launch_bound):
+        if not sizes:
             return [task]
         source = SizedSource(task.source, sizes.names, sizes.written_as)
         others = [values for values in (*sizes.variants, *sizes.launch_bound) if values != source.written]

@@ -48,6 +48,13 @@ def test_a_variant_is_the_same_file_with_other_sizes(folder):
     assert (default.labels, large.labels) == (("integer", "launch_bound"), ("integer",))
 
 
+def test_a_tasks_labels_are_the_same_whichever_sizes_are_listed(folder):
+    card = '[sizes]\nnames = ["rows", "width"]\nsmall = [4096, 512]\n'
+    (folder / "pool.toml").write_text(card, encoding="utf-8")
+    default, among_all = (list_tasks(folder / "pool.py", sizes=sizes)[0] for sizes in ("default", "all"))
+    assert default == among_all and default.labels == ("launch_bound",)
+
+
 def test_ids_name_the_sizes(folder):
     assert ids(list_tasks(folder)) == ["plain", "pool"]
     assert ids(list_tasks(folder, sizes="small")) == ["plain", "pool@small"]
