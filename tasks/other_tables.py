@@ -15,8 +15,8 @@ from agent_env.syntax import tree_of
 def in_our_columns(row: dict[str, Any]) -> dict[str, Any]:
     """For a row that has no id. Its own `code` and `domain` win over what is found here."""
     found: dict[str, Any] = {}
-    if isinstance(source := _object_in(row.get("reward_model")).get("ground_truth"), str):
-        extra = _object_in(row.get("extra_info"))
+    if isinstance(source := object_in(row.get("reward_model")).get("ground_truth"), str):
+        extra = object_in(row.get("extra_info"))
         found = {"code": source, "uuid": extra.get("uuid"), "entry_point": extra.get("entry_point")}
     elif "ops" in row and "data_source" in row:
         source = row.get("code")
@@ -62,8 +62,9 @@ def _init_inputs_of(source: str) -> tuple[ast.FunctionDef, list[ast.expr], dict[
     return None
 
 
-def _object_in(cell: object) -> Mapping[str, Any]:
+def object_in(cell: object) -> Mapping[str, Any]:
+    """The cell, or the JSON text in it. Empty if that is no object."""
     if isinstance(cell, str):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             cell = json.loads(cell)
     return cell if isinstance(cell, Mapping) else {}

@@ -1,10 +1,8 @@
 """Tasks in bulk: a JSON Lines or Parquet file with a row for each."""
 
-import json
 import logging
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,7 +11,7 @@ from pydantic import ValidationError
 from agent_env.errors import InputError
 from agent_env.records import Difficulty, Split, Task
 from agent_env.tasks.cards import CardSizes, TaskFamily, fault_in, with_sizes
-from agent_env.tasks.other_tables import in_our_columns, with_model
+from agent_env.tasks.other_tables import in_our_columns, object_in, with_model
 from agent_env.tasks.rows import read_rows
 
 log = logging.getLogger("agent_env")
@@ -100,11 +98,8 @@ def _task_of(row: Mapping[str, Any], domain: str) -> Task:
 
 def _sizes_in(cell: object) -> CardSizes | None:
     """As a card's, or as JSON text of that. Other people's tables may have a column of this name for something else."""
-    if isinstance(cell, str) and cell.lstrip().startswith("{"):
-        with suppress(ValueError):
-            cell = json.loads(cell)
     # Parquet gives every row the fields that any row has.
-    fields = {name: value for name, value in cell.items() if value is not None} if isinstance(cell, Mapping) else {}
+    fields = {name: value for name, value in object_in(cell).items() if value is not None}
     try:
         return CardSizes.model_validate(fields) if fields.keys() & CardSizes.model_fields.keys() else None
     except ValidationError as error:

@@ -93,3 +93,11 @@ def test_listing_parses_no_task_that_is_unlike_the_library(tasks_command):
     list_tasks("a.jsonl")
     fingerprints.computation_of.cache_clear()
     assert len(list_tasks("a.jsonl")) == 50 and fingerprints.computation_of.cache_info().misses == 0
+
+
+@pytest.mark.parametrize("column", ["sizes", "reward_model"])
+def test_a_deeply_nested_cell_is_no_crash(tmp_path, column):
+    table = write_rows(tmp_path / "tasks.jsonl", {"id": "a", "source": SOURCE, column: '{"a": ' * 100_000})
+    assert ids(list_tasks(table)) == ["a"]
+    with pytest.raises(InputError):
+        list_tasks(write_rows(table, {column: '{"a": ' * 100_000}))
