@@ -38,8 +38,7 @@ def dr_kernel(verdict: Verdict) -> float:
     """Its coverage is the share of the work that is not left to libraries, since a kernel's own time can be padded."""
     if verdict.speedup is None:
         return 0.0
-    left = verdict.attribution.left if verdict.attribution else verdict.library_share
-    coverage = 0.0 if left is None else 1 - left
+    coverage = verdict.own_share or 0.0
     return 0.5 + 0.5 * min(verdict.speedup, 3) + 0.5 * coverage
 
 
