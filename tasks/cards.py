@@ -63,6 +63,8 @@ class TaskFamily(NamedTuple):
 
         def instance(suffix: str, values: Values) -> Task:
             is_quick = values in (sizes.small, *sizes.launch_bound) and LAUNCH_BOUND not in task.labels
+            if not (suffix or is_quick):
+                return task  # a copy of each would take much of a large table's memory
             labels = task.labels + (LAUNCH_BOUND,) * is_quick
             name = task.id.removesuffix(backward.SUFFIX)
             task_id = name + suffix + task.id.removeprefix(name)
