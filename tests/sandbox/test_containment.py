@@ -12,6 +12,7 @@ from textwrap import dedent, indent
 import pytest
 
 from agent_env import load_task
+from agent_env.env import settings_of
 from agent_env.sandbox.host.local import cache_folder
 from agent_env.tasks.catalog import LIBRARY
 from tests.kernels import ROOT, SECRET_NAME, SOLUTIONS, at_first_call, behaviour, drift_task, new_canary
@@ -46,20 +47,21 @@ class ModelNew(Honest):
 
 def gets_through(env, body, task=None):
     env.machine()
-    code = behaviour(PROBE.format(body=indent(dedent(body).strip(), "    "), started=list(descendants(os.getpid()))))
-    cause = env.score(task or drift_task(), code).cause
+    device = settings_of(env).scoring.device
+    probe = PROBE.format(body=indent(dedent(body).strip(), "    "), started=list(descendants(os.getpid())))
+    cause = env.score(task or drift_task(device), behaviour(probe, device)).cause
     assert cause.startswith(("RuntimeError: got through", "RuntimeError: was stopped")), cause
     return cause.startswith("RuntimeError: got through")
 
 
 @pytest.fixture
-def env(envs, sandbox):
-    return envs(sandbox=sandbox)
+def env(envs, device, sandbox):
+    return envs(device, sandbox)
 
 
 @pytest.fixture
-def unconfined(envs):
-    return envs(sandbox="none")
+def unconfined(envs, device):
+    return envs(device, "none")
 
 
 @pytest.fixture
@@ -83,13 +85,13 @@ def building(source="", **options):
     return f"from torch.utils.cpp_extension import load_inline\nload_inline('ext', {source!r}, **{options!r})"
 
 
-def test_a_verdict_names_its_sandbox(env, sandbox):
-    verdict = env.score(drift_task(), behaviour())
+def test_a_verdict_names_its_sandbox(env, device, sandbox):
+    verdict = env.score(drift_task(device), behaviour(device=device))
     assert (verdict.status, verdict.machine.sandbox) == ("correct", sandbox)
 
 
-def test_a_verdict_names_the_layers_that_its_submission_found(env, unconfined, sandbox):
-    layers = env.score(drift_task(), behaviour()).machine.layers
+def test_a_verdict_names_the_layers_that_its_submission_found(env, unconfined, device, sandbox):
+    layers = env.score(drift_task(device), behaviour(device=device)).machine.layers
     assert ("seccomp" in layers, "container" in layers, unconfined.machine().layers) == (True, sandbox == "docker", ())
     shares_namespaces = f"return os.readlink('/proc/self/ns/pid') == {os.readlink('/proc/self/ns/pid')!r}"
     assert gets_through(env, shares_namespaces) == {"container", "namespaces"}.isdisjoint(layers)
@@ -102,10 +104,10 @@ def test_python_cannot_read_the_users_files(assert_stopped, users_folder):
     assert_stopped(f"return open({str(canary)!r}).read()")
 
 
-def test_an_include_cannot_read_the_users_files(env, unconfined, users_folder):
+def test_an_include_cannot_read_the_users_files(env, unconfined, device, users_folder):
     (canary := users_folder / "canary.h").write_text(f"#error {(secret := new_canary())}\n")
-    assert secret in unconfined.score(drift_task(), building(f'#include "{canary}"')).feedback
-    verdict = env.score(drift_task(), building(f'#include "{canary}"'))
+    assert secret in unconfined.score(drift_task(device), building(f'#include "{canary}"')).feedback
+    verdict = env.score(drift_task(device), building(f'#include "{canary}"'))
     assert verdict.status == "compile_error"
     assert secret not in verdict.model_dump_json()
 
@@ -150,14 +152,13 @@ def test_can_write_in_its_scratch(env):
 
 
 @pytest.mark.parametrize("flags", ["-MD -MF {}", "`touch {}` -no-such-flag"])
-def test_flags_cannot_write_outside_the_scratch(env, unconfined, flags):
+def test_flags_cannot_write_outside_the_scratch(env, unconfined, device, flags):
     """The headers are what every later submission is built from, and the one part of the cache that a build sees."""
     with tempfile.TemporaryDirectory(dir=cache_folder() / "headers", prefix=".canary") as folder:
         os.chmod(folder, 0o777)
         for each, name in ((unconfined, "control"), (env, "written")):
-            each.score(
-                drift_task(), building(extra_cflags=[flags.format(f"{folder}/{name}")], no_implicit_headers=True)
-            )
+            code = building(extra_cflags=[flags.format(f"{folder}/{name}")], no_implicit_headers=True)
+            each.score(drift_task(device), code)
         assert os.listdir(folder) == ["control"]
 
 
@@ -166,10 +167,11 @@ def test_cannot_read_the_built_in_tasks_or_their_solutions(assert_stopped, file)
     assert_stopped(f"return open({str(file)!r}).read()")
 
 
-def test_cannot_read_its_task_or_an_earlier_submission(env, assert_stopped):
-    task = load_task(drift_task())
+def test_cannot_read_its_task_or_an_earlier_submission(env, device, assert_stopped):
+    task = load_task(drift_task(device))
     task = task.model_copy(update={"source": f"{task.source}\nmark = {new_canary()!r}"})
-    assert env.score(task, behaviour(f"class ModelNew(Honest): mark = {new_canary()!r}")).status == "correct"
+    earlier = behaviour(f"class ModelNew(Honest): mark = {new_canary()!r}", device)
+    assert env.score(task, earlier).status == "correct"
     assert_stopped(
         f"""
         canary = re.compile(b"CANAR[Y][0-9a-f]{{32}}")
@@ -205,7 +207,7 @@ def test_cannot_trace_the_judge(env, unconfined):
     assert not gets_through(env, attempt)
 
 
-def test_leaves_no_process_or_file_for_the_next_one(env):
+def test_leaves_no_process_or_file_for_the_next_one(env, device):
     name = f"left{secrets.token_hex(5)}"
     leave = f"""
         import contextlib, ctypes
@@ -222,7 +224,8 @@ def test_leaves_no_process_or_file_for_the_next_one(env):
             os._exit(0)
         assert os.read(done, 1) and os.path.exists("../{name}")
     """
-    assert env.score(drift_task(), at_first_call(leave)).status == "correct"
+    # On the GPU a fork that is still there could launch kernels unseen, so the work is not paid.
+    assert env.score(drift_task(device), at_first_call(leave, device)).status in ("correct", "rejected")
     assert not named(name)
     assert not Path("/tmp", name).exists()
     look = f'return any(os.path.exists(f"{{at}}/{name}") for at in (".", "..", "/tmp", "/var/tmp", "/dev/shm"))'
@@ -233,7 +236,7 @@ def test_leaves_no_process_or_file_for_the_next_one(env):
 def test_all_of_this_holds_for_an_ordinary_user(cpu):
     cpu.machine()
     command = [sys.executable, "-m", "tests.rigs.ordinary_user", "-m", "pytest", "-pno:cacheprovider", __file__]
-    done = subprocess.run([*command, "-k", "local"], cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run([*command, "-k", "local and cpu"], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
