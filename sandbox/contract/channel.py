@@ -46,6 +46,8 @@ class Channel:
         self.socket = sock
         self.max_frame_bytes = max_frame_bytes
         self.deadline = math.inf
+        self.grace_s = 0.0
+        """Added to every deadline, while the peer is paused."""
         self.spin = False
         self.while_waiting: Callable[[float], None] | None = None
         """Is called at each step of a long wait, with its seconds so far."""
@@ -122,7 +124,7 @@ class Channel:
     def _wait(self, poller: "select.poll") -> None:
         began = stepped = time.monotonic()
         while True:
-            if (left_s := self.deadline - time.monotonic()) < 0:
+            if (left_s := self.deadline + self.grace_s - time.monotonic()) < 0:
                 raise PeerLate
             step_s = WAIT_STEP_S if self.while_waiting else 3600
             # Waking from sleep takes tens of microseconds and varies, which a round on the GPU can't afford.

@@ -99,11 +99,11 @@ class Pause:
         for process in self._paused:
             process.channel.deadline += now - self._updated
             if process not in wanted:
-                process.channel.deadline -= MAX_PAUSE_S
+                process.channel.grace_s = 0.0
                 _signal(process, signal.SIGCONT)
         for process in wanted:
             if process not in self._paused:
-                process.channel.deadline += MAX_PAUSE_S
+                process.channel.grace_s = MAX_PAUSE_S
                 _signal(process, signal.SIGSTOP)
         self._paused, self._updated = wanted, now
 

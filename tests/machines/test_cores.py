@@ -198,7 +198,7 @@ def test_builds_are_still_before_a_neighbours_rounds_begin_and_until_the_last_en
     (_, build), (first,), (second,) = new_worker(1), new_worker(0), new_worker(0)
     first.begin(bounded=False)
     began = time.monotonic()
-    assert build.channel.deadline > 0
+    assert build.channel.grace_s > 0
     wait_until(lambda: state_of(build.pid) == "T")
     second.begin(bounded=False)
     first.end()

@@ -176,6 +176,10 @@ def test_only_a_submissions_rounds_are_cut_short_and_no_pause_spends_a_deadline(
         assert signals[-1] == (signal.SIGCONT if bounded else signal.SIGSTOP)
         paused.end()
     assert (signals[-1], build.channel.deadline) == (signal.SIGCONT, 2 + 1 + 5)
+    paused.begin(bounded=True)
+    build.channel.deadline = 100  # as when its caller sends it work during a pause
+    paused.end()
+    assert (build.channel.deadline, build.channel.grace_s) == (100, 0)
 
 
 def test_a_restarted_worker_keeps_its_baseline_with_no_cache_on_disk(cpu, caplog):
