@@ -39,7 +39,7 @@ def test_ptxas_is_heard_even_with_no_gpu(monkeypatch, flag, path):
     assert (result.status, result.builds[0].path) == ("not_run", path), result.feedback
     (kernel,) = result.advice.resources
     assert (kernel.registers, kernel.shared_bytes, kernel.spill_bytes > 0) == (32, 1024, True)
-    assert "- crowded<96>: 32 registers, 1024 bytes of static shared memory" in result.feedback
+    assert "- crowded<96>: 32 registers, 1024 bytes of shared memory as compiled" in result.feedback
 
 
 def test_advice_is_an_option_and_its_failure_costs_nothing(envs, device):

@@ -33,7 +33,8 @@ def describe_advice(advice: Advice, device: Device) -> list[str]:
 
 
 def describe_resources(kernel: KernelResources) -> str:
-    facts = [f"{kernel.registers} registers", f"{kernel.shared_bytes} bytes of static shared memory"]
+    # That leaves out what a CUDA launch asks for. Triton's compiler decides on its dynamic shared memory itself.
+    facts = [f"{kernel.registers} registers", f"{kernel.shared_bytes} bytes of shared memory as compiled"]
     facts += [f"{kernel.stack_bytes} bytes of stack"] * bool(kernel.stack_bytes)
     return ", ".join([*facts, f"{kernel.spill_bytes} bytes spilled" if kernel.spill_bytes else "no spills"])
 

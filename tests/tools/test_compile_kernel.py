@@ -18,7 +18,7 @@ def test_it_gives_warnings_resources_and_ptx(compile_only):
     text, cost = answer(compile_only, "compile_kernel", kernel_code=CARELESS, assembly="ptx")
     assert text.startswith("Compiled without errors.") and (cost.status, cost.device_s) == ("correct", 0)
     assert 'Warning, line 7: variable "unused" was declared but never referenced\n    int unused;' in text
-    assert " registers, 0 bytes of static shared memory, no spills\nPTX of square_plus_one, lines 1 to " in text
+    assert " registers, 0 bytes of shared memory as compiled, no spills\nPTX of square_plus_one, lines 1 to " in text
     assert "fma.rn.f32" in text
 
 
