@@ -168,10 +168,6 @@ class PauseBuilds(Record):
     on: bool
 
 
-class Timed(Record):
-    """No stage is left that needs the whole device, so other work may use it."""
-
-
 class EvaluationResult(Record):
     failure: Failure | None = None
     runner_gone: bool = False

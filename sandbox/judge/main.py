@@ -26,11 +26,10 @@ from agent_env.sandbox.contract.messages import (
     MeasureRates,
     PauseBuilds,
     Stalled,
-    Timed,
     Trying,
 )
 from agent_env.sandbox.contract.models import describe_error, seed_everything
-from agent_env.sandbox.contract.stages import NEEDS, EvaluationStage, Need, need_of
+from agent_env.sandbox.contract.stages import EvaluationStage
 from agent_env.sandbox.contract.trees import TASK_MODULE
 from agent_env.sandbox.judge.admission import admit
 from agent_env.sandbox.judge.admitted import AdmittedTask
@@ -149,10 +148,8 @@ class Judge:
             evaluation.connect()
             if "time" in request.stages:
                 evaluation.measure_own_cost()
-            for number, stage in enumerate(request.stages, 1):
+            for stage in request.stages:
                 measured |= self._run_stage(evaluation, stage, measured, request.is_reference)
-                if NEEDS[stage] is Need.WHOLE and need_of(request.stages[number:]) < Need.WHOLE:
-                    self.supervisor.send(Timed())
             if "timing" in measured:
                 evaluation.clock.runner_time.require_time_was_timed(measured["timing"])
             return EvaluationResult(**measured)

@@ -20,7 +20,6 @@ from agent_env.sandbox.contract.messages import (
     PauseBuilds,
     Program,
     Stalled,
-    Timed,
 )
 from agent_env.sandbox.contract.stages import EvaluationStage
 from agent_env.sandbox.worker.exits import failure_of_exit, last_output, was_killed
@@ -162,13 +161,14 @@ class Evaluator:
         channel = judge.process.channel
         while True:
             match message := channel.receive(
-                PauseBuilds, StartTracing, StopTracing, Stalled, Timed, EvaluationResult, JudgeFailed
+                PauseBuilds, StartTracing, StopTracing, Stalled, EvaluationResult, JudgeFailed
             ):
                 case PauseBuilds(on=True):
                     self.processes.pause.begin(bounded=not program.is_reference)
                     channel.send(message)
                 case PauseBuilds():
                     self.processes.pause.end()
+                    self.runners.prepare(judge.setup.device)
                 case StartTracing():
                     tracing.start(message)
                     channel.send(message)

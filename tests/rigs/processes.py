@@ -48,6 +48,10 @@ def state_of(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
+def start_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19])
+
+
 def slow_to_import():
     """A file whose import takes long, and the name that its process takes meanwhile."""
     name = f"test{secrets.token_hex(5)}"

@@ -13,7 +13,7 @@ from agent_env.sandbox.contract.slots import MAX_JUDGES, slots_of
 from agent_env.sandbox.host.launch import FREE_UIDS, MAX_JOBS
 from agent_env.sandbox.judge.evaluation import FIRST_CALLS
 from tests.kernels import behaviour, drift_task, new_canary, solution, task
-from tests.rigs.processes import dawdler, named, parents, slow_to_import, state_of, wait_until
+from tests.rigs.processes import dawdler, named, parents, slow_to_import, start_of, state_of, wait_until
 
 
 def test_the_largest_workers_users_fit_in_its_block():
@@ -59,9 +59,8 @@ def test_the_death_of_the_waiting_runner_is_nobodys_fault(envs, sandbox):
         pending = pool.submit(env.score, drift_task(), code)
         (runner,) = wait_until(lambda: named(name))
         zygote = parents()[runner]
-        before = {pid for pid, parent in parents().items() if parent == zygote}
         assert pending.result().status == "correct"
-    (waiting,) = {pid for pid, parent in parents().items() if parent == zygote} - before
+    waiting = max((pid for pid, parent in parents().items() if parent == zygote), key=start_of)
     os.kill(waiting, signal.SIGKILL)
     assert env.score(drift_task(), behaviour()).status == "correct"
 
