@@ -16,6 +16,7 @@ from agent_env.sandbox.contract.scripts import ObserverWaits, Script, ScriptRepo
 from agent_env.sandbox.runner.nvidia_reports import (
     METRICS,
     first_error,
+    has_a_whole_fault,
     parse_bad_access,
     parse_counters,
     why_not_clean,
@@ -83,5 +84,9 @@ def _run_under(
         supervisor.send(ObserverWaits())
         supervisor.receive(ObserverWaits)
         waiting.unlink()
+    # Where every thread faults, the sanitizer counts errors for long after it has printed the first.
+    while tool.poll() is None and not (log.exists() and has_a_whole_fault(log.read_text(errors="replace"))):
+        time.sleep(standalone.LOOK_EVERY_S)
+    tool.kill()
     exit_code = tool.wait()
     return "\n".join(path.read_text(errors="replace") for path in (printed, log) if path.exists()), exit_code

@@ -2,7 +2,13 @@
 
 import pytest
 
-from agent_env.sandbox.runner.nvidia_reports import METRICS, first_error, parse_bad_access, parse_counters
+from agent_env.sandbox.runner.nvidia_reports import (
+    METRICS,
+    first_error,
+    has_a_whole_fault,
+    parse_bad_access,
+    parse_counters,
+)
 
 WRITE, THREAD = "Invalid __global__ write of size 4 bytes", "by thread (5,0,0) in block (2,0,0)"
 
@@ -31,6 +37,13 @@ def test_the_programs_prints_are_not_taken_for_a_report():
     printed = '"tuned","64"\nStopped\nat step 3\n'
     assert [each.name for each in parse_counters(printed + table(("a", {})))] == ["a"]
     assert (parse_counters(printed), parse_bad_access(printed, ())) == ((), None)
+
+
+def test_a_growing_log_has_a_fault_once_its_first_report_has_ended():
+    lines = ["COMPUTE-SANITIZER", WRITE, "    at fill+0x70 in cuda.cu:7", f"    {THREAD}", ""]
+    log = "".join(f"========= {line}\n" for line in lines)
+    assert [end for end in range(len(log) + 1) if has_a_whole_fault(log[:end])] == [len(log)]
+    assert not has_a_whole_fault("========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n")
 
 
 def test_a_kernel_that_could_not_be_patched_keeps_its_other_counters():
