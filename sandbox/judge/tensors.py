@@ -57,7 +57,9 @@ def index_of(position: int, shape: torch.Size) -> list[int]:
 
 def is_finite(tensor: torch.Tensor) -> bool:
     values = computable(tensor)
-    return not values.is_floating_point() or all(bool(part.isfinite().all()) for part in chunks(values))
+    if not (values.is_floating_point() and values.numel()):
+        return True
+    return all(math.isfinite(end) for part in chunks(values) for end in torch.stack(part.aminmax()).tolist())
 
 
 def has_nan(tensor: torch.Tensor) -> bool:

@@ -38,15 +38,24 @@ def excess(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> t
     if not expected.is_floating_point():
         return torch.where(got == expected, 0.0, math.inf)
     got, expected = widened(got), widened(expected)
-    ratio = (got - expected).abs_().div_(tolerance.allowed(expected)).nan_to_num_(math.inf, math.inf)
+    ratio = _error_over_allowed(got, expected, tolerance).nan_to_num_(math.inf, math.inf)
     return ratio.masked_fill_((got == expected) | (got.isnan() & expected.isnan()), 0.0)
 
 
 def worst_excess(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> float:
     if not expected.numel():
         return 0.0
-    pairs = zip(chunks(got), chunks(expected), strict=True)
+    pairs = list(zip(chunks(got), chunks(expected), strict=True))
+    if expected.is_floating_point() and tolerance.relative:
+        # Where all is finite this is the same, and moves about half as many bytes.
+        ratios = [_error_over_allowed(widened(a), widened(b), tolerance).max() for a, b in pairs]
+        if math.isfinite(worst := torch.stack(ratios).max().item()):
+            return worst
     return torch.stack([excess(*pair, tolerance).max() for pair in pairs]).max().item()
+
+
+def _error_over_allowed(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
+    return (got - expected).abs_().div_(tolerance.allowed(expected))
 
 
 def count_wrong(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> int:
