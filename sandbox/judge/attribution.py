@@ -28,6 +28,8 @@ from agent_env.sandbox.judge.shapes import Shape
 LEAST_ROUNDS, SLOW_CALL_US, MOST_ROUNDS = 2, 20_000, 12
 # There are enough calls for this many samples to fall on library code that answers the task, however quick it is.
 SAMPLES_ON_A_REWRITE, QUICKEST_REWRITE_US, QUICKEST_REWRITE_SHARE = 10, 30.0, 0.01
+# Host code that answers a task on the GPU must move its bytes over the link, which is far slower than the GPU's memory.
+LINK_FACTOR = {"cpu": 1, "cuda": 8}
 MOST_CALLS = {"cpu": 128, "cuda": 32}
 # Work that could answer the task takes at least its bound, so samples need be no closer than a part of that.
 LEAST_INTERVAL_US, MOST_INTERVAL_US, INTERVAL_SHARE_OF_BOUND = {"cpu": 40.0, "cuda": 100.0}, 2000.0, 0.25
@@ -119,7 +121,8 @@ class TracedRounds:
         if not self.reference:
             return least
         reference_us = sum(cost.us for cost in self.reference.costs)
-        rewrite_us = max(QUICKEST_REWRITE_US, self.bound.call_us, QUICKEST_REWRITE_SHARE * reference_us)
+        least_us = max(self.bound.call_us, LINK_FACTOR[self.device] * self.bound.memory_us)
+        rewrite_us = max(QUICKEST_REWRITE_US, least_us, QUICKEST_REWRITE_SHARE * reference_us)
         calls = SAMPLES_ON_A_REWRITE * self.interval_us / rewrite_us
         return min(MOST_ROUNDS, max(least, math.ceil(calls / self.calls)))
 
