@@ -47,6 +47,10 @@ def confirmed(timings: Sequence[Timing]) -> Timing | None:
     return None
 
 
+def confirm_each_other(timings: Sequence[Timing], device: Device) -> bool:
+    return bool(confirmed([each for each in _usable(timings, FLOOR_US[device]) if not each.is_disturbed]))
+
+
 def _usable(timings: Sequence[Timing], floor_us: float) -> Sequence[Timing]:
     """A disturbance of the rounds with no work puts a timing at the floor. A reference that is so quick stays there."""
     above = [each for each in timings if each.call_us > floor_us]

@@ -1,16 +1,17 @@
 """Times the forms of a reference that its profile lacks. The device is held for one run at a time."""
 
+import itertools
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from agent_env.records import BaselineMode, Failure
+from agent_env.records import BaselineMode, Failure, Timing
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
 from agent_env.sandbox.contract.compiling import Compiled, CompileReference, UseDevice
 from agent_env.sandbox.contract.messages import Discovered, EvaluationResult
 from agent_env.sandbox.contract.stages import Need
-from agent_env.sandbox.worker.baselines import BASELINE_STAGES, time_reference
+from agent_env.sandbox.worker.baselines import BASELINE_STAGES, confirm_each_other, time_reference
 from agent_env.sandbox.worker.context import WorkerContext
 from agent_env.sandbox.worker.evaluations import Evaluated
 from agent_env.sandbox.worker.exits import failure_of_exit, was_killed
@@ -21,6 +22,12 @@ from agent_env.sandbox.worker.profiles import FormResult, TaskProfile, TaskSetup
 # Any other failure may be the machine's or a neighbour's doing, and is only believed if it recurs.
 FINAL = ("timeout", "incorrect")
 SHOWN_CHARS = 300
+# A graph replays the same kernels. Where they keep the GPU busy both forms take as long, and so confirm each other.
+SAME_KERNELS: dict[BaselineMode, BaselineMode] = {
+    "eager_graph": "eager",
+    "compile": "compile_graph",
+    "compile_graph": "compile",
+}
 
 
 class FormTimer:
@@ -29,15 +36,22 @@ class FormTimer:
         self._limits = worker.evaluator.limits
         self._cache = b""
         """Inductor's, from the first runner that compiled. The later ones then run the same kernels."""
+        self._first_runs: dict[BaselineMode, Evaluated] = {}
 
     def time(self, forms: Sequence[BaselineMode]) -> None:
         for form in forms:
-            self._worker.profiles.add_form(self._setup, self._profile, form, self._result_of(form))
+            self._worker.profiles.add_form(self._setup, self._profile, form, self._result_of(form, forms))
 
-    def _result_of(self, form: BaselineMode) -> FormResult:
+    def _result_of(self, form: BaselineMode, wanted: Sequence[BaselineMode]) -> FormResult:
         if form == "compile_graph" and not (compiled := self._profile.forms["compile"]).timing:
             return compiled
-        timed = time_reference(partial(self._run_twice_if_in_doubt, form), self._setup.device, self._limits.compile_s)
+        first, device = self._first_run(form), self._setup.device
+        timing = first.result.timing
+        other = self._timing_of(SAME_KERNELS.get(form), wanted) if timing else None
+        if timing and other and confirm_each_other([timing, other], device):
+            return FormResult(timing=timing)
+        runs = itertools.chain([first], map(self._run_twice_if_in_doubt, itertools.repeat(form)))
+        timed = time_reference(partial(next, runs), device, self._limits.compile_s)
         if timed.form.timing:
             return timed.form
         with self._worker.lock.hold(self._setup, Need.SHARE):
@@ -46,6 +60,17 @@ class FormTimer:
             cause = " ".join(timed.form.left_out.split())[:SHOWN_CHARS]
             self._worker.notify(f"The reference of {self._setup.task.id} fails under torch.compile: {cause}")
         return timed.form
+
+    def _first_run(self, form: BaselineMode) -> Evaluated:
+        if form not in self._first_runs:
+            self._first_runs[form] = self._run_twice_if_in_doubt(form)
+        return self._first_runs[form]
+
+    def _timing_of(self, form: BaselineMode | None, wanted: Sequence[BaselineMode]) -> Timing | None:
+        """No form is run only to confirm another."""
+        if form and form in self._profile.forms:
+            return self._profile.forms[form].timing
+        return self._first_run(form).result.timing if form and form in wanted else None
 
     def _run_twice_if_in_doubt(self, form: BaselineMode) -> Evaluated:
         run = self._run(form, alone=False)

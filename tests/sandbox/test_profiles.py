@@ -18,7 +18,8 @@ from agent_env.sandbox.host.profile_store import DiskStore, MemoryStore
 from agent_env.sandbox.worker import judges, pause
 from agent_env.sandbox.worker.baselines import MAX_TIMINGS, confirmed
 from agent_env.sandbox.worker.evaluations import Evaluated
-from agent_env.sandbox.worker.profiles import Profiles, TaskSetup
+from agent_env.sandbox.worker.forms import FormTimer
+from agent_env.sandbox.worker.profiles import FormResult, Profiles, TaskProfile, TaskSetup
 from tests.exports.samples import machine
 from tests.kernels import new_canary, solution, task
 from tests.rigs.processes import descendants, wait_until
@@ -53,6 +54,35 @@ def profile_in(verdict):
 def test_a_baseline_is_the_quickest_timing_that_recurs(times_us, expected):
     found = confirmed([timing(each) for each in times_us])
     assert (found and found.call_us) == expected
+
+
+@pytest.mark.parametrize(
+    ("times_us", "expected"),
+    [
+        ({"eager_graph": [980], "compile": [400], "compile_graph": [395]}, [980, 400, 395]),
+        ({"eager_graph": [90, 92], "compile": [61, 60], "compile_graph": [20, 20]}, [90, 60, 20]),
+        ({"compile": [600, 400, 405], "compile_graph": [395]}, [400, 395]),
+        ({"compile": [400, 401], "compile_graph": [-400, 20, 20]}, [400, 20]),
+        ({"compile": [402, 400]}, [400]),
+    ],
+    ids=["busy", "bound by launches", "one slow timing", "disturbed", "no graph is wanted"],
+)
+def test_a_form_and_its_graph_confirm_each_other_if_they_agree(times_us, expected, monkeypatch):
+    """A negative time stands for one that the probe found disturbed."""
+
+    def run(_, form, alone):
+        call_us = left[form].pop(0)
+        found = timing(abs(call_us)).model_copy(update={"probe_slowdown": 3.0 if call_us < 0 else 1.0})
+        return Evaluated(EvaluationResult(timing=found), None, None, None, False)
+
+    monkeypatch.setattr(FormTimer, "_run", run)
+    left, profile = {form: [*each] for form, each in times_us.items()}, TaskProfile()
+    profile.forms["eager"] = FormResult(timing=timing(1000))
+    profiles = SimpleNamespace(add_form=lambda _, profile, form, result: profile.forms.update({form: result}))
+    worker = SimpleNamespace(evaluator=SimpleNamespace(limits=Limits()), profiles=profiles)
+    FormTimer(worker, TaskSetup(TASK, "cuda", tf32=False), profile).time(list(times_us))
+    assert [profile.forms[form].timing.call_us for form in times_us] == expected
+    assert not any(left.values())
 
 
 class TimedWorker:
