@@ -22,7 +22,7 @@ UNBORROWABLE = any(Path(prefix).is_relative_to("/tmp") for prefix in (sys.prefix
 WHY_UNBORROWABLE = "the Docker tests can't borrow a Python that lies under /tmp. Clone to another folder."
 # Packages that were installed beside Python and not into it.
 PACKAGES = [path for path in os.environ.get("PYTHONPATH", "").split(":") if os.path.isabs(path) and Path(path) != ROOT]
-TOOLKIT = {name: os.environ[name] for name in ("CUDA_HOME", "LD_LIBRARY_PATH") if os.environ.get(name)}
+TOOLKIT = {name: os.environ[name] for name in ("CUDA_HOME", "LD_LIBRARY_PATH", "CXX", "CC") if os.environ.get(name)}
 
 
 def borrowed_mounts(more):
