@@ -34,7 +34,10 @@ def readable_paths(compiler: str, cuda_home: Path | None) -> list[Path]:
     paths += [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder.startswith("/")]
     paths += _driver_folders()
     if cuda_home:
-        paths += [cuda_home / part for part in (*PREFIX_PARTS, "nvvm", "targets")]
+        # TileLang looks for nvcc by itself, under a name that is usually a link.
+        names = map(Path, filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")))
+        homes = {cuda_home, *(name for name in names if name.is_absolute() and name.resolve() == cuda_home)}
+        paths += [home / part for home in homes for part in (*PREFIX_PARTS, "nvvm", "targets")]
         paths.append(Path(NVCC_PROFILE))
     return _outermost([*paths, *(path.resolve() for path in paths)])
 
