@@ -170,8 +170,7 @@ class RunnerEvaluation:
         return self._run_and_collect("first", self._single(kind))[1]
 
     def _measure(self, shape: Shape) -> Timing:
-        device, began = self.generator.reference.device, time.monotonic()
-        lengths = self._one_call_rounds(shape)
+        device, lengths = self.generator.reference.device, self._one_call_rounds(shape)
         calls, looped = timing.calls_per_round(min(lengths) - self._empty(1).value_us, round_sizes(self.plan)), None
         if calls > 1:
             looped = self._time_in_a_loop(shape, calls)
@@ -180,9 +179,7 @@ class RunnerEvaluation:
             while timing.floor_binds(device, self._alone(shape, lengths), looped) and time.monotonic() < ends:
                 lengths += self._one_call_rounds(shape)
         else:
-            # On the GPU rounds vary little, and checking a large one takes many times as long as the round.
-            counted_from = began if device == "cuda" else time.monotonic() - sum(lengths) / 1e6
-            ends = counted_from + ONE_CALL_BUDGET_S / len(self.shapes)
+            ends = time.monotonic() + ONE_CALL_BUDGET_S / len(self.shapes) - sum(lengths) / 1e6
             while len(lengths) < MAX_ONE_CALL_ROUNDS and (shape.uneven or time.monotonic() < ends):
                 lengths += self._one_call_rounds(shape)
         calls_timed = len(lengths) + (calls * self.rounds_in_a_loop if looped else 0)

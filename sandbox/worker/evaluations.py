@@ -158,17 +158,21 @@ class Evaluator:
     def _await_answer(
         self, judge: WarmJudge, program: Program, tracing: Tracing, progress: Progress
     ) -> EvaluationResult | JudgeFailed:
-        channel = judge.process.channel
+        channel, has_paused = judge.process.channel, False
         while True:
             match message := channel.receive(
                 PauseBuilds, StartTracing, StopTracing, Stalled, EvaluationResult, JudgeFailed
             ):
                 case PauseBuilds(on=True):
+                    self.runners.settle()
                     self.processes.pause.begin(bounded=not program.is_reference)
                     channel.send(message)
                 case PauseBuilds():
                     self.processes.pause.end()
-                    self.runners.prepare(judge.setup.device)
+                    # The judge has measured its own cost, and the first calls that follow are not timed.
+                    if not has_paused:
+                        self.runners.prepare(judge.setup.device)
+                    has_paused = True
                 case StartTracing():
                     tracing.start(message)
                     channel.send(message)

@@ -1,4 +1,4 @@
-"""Keeps the next runner ready. It starts CUDA beside the untimed work of the one before, and is paused for rounds."""
+"""Keeps the next runner ready. Starting CUDA takes longer than timing a kernel, and would disturb a round."""
 
 import socket
 import time
@@ -23,10 +23,9 @@ class Runners:
         self.probes = Probes(self._time_probe)
 
     def prepare(self, device: Device) -> None:
-        """Starts to warm one up."""
+        """Starts to warm one up. No round may be timed until `settle` or `take`."""
         if not self._next:
             self._next, self._warming = self.processes.spawn("runner", device == "cuda"), True
-            self._next.pausable = True
 
     def settle(self) -> None:
         """One that started while a submission held all of the GPU's memory is of no use."""
@@ -87,12 +86,9 @@ class Runners:
 
 def _is_warm(process: SandboxedProcess) -> bool:
     process.channel.deadline = time.monotonic() + START_S
-    try:
+    with suppress(ChannelError):
         return process.channel.receive(Warm).usable
-    except ChannelError:
-        return False
-    finally:
-        process.pausable = False
+    return False
 
 
 def _begins(process: SandboxedProcess, judge: socket.socket) -> bool:
