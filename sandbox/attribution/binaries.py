@@ -122,7 +122,7 @@ def _installed(name: str, read_only: tuple[Path, ...]) -> Code | None:
         return Code("overhead", path.name)
     if not any(path.is_relative_to(folder) for folder in read_only):
         return None
-    if LAUNCHER_FOLDERS.intersection(re.findall(r"-packages/(\w+)", name)):
+    if (package := _package_of(path)) in LAUNCHER_FOLDERS:
         return Code("scratch", path.name)
     if MATH.match(path.name):
         return Code("math", path.name)
@@ -132,8 +132,13 @@ def _installed(name: str, read_only: tuple[Path, ...]) -> Code | None:
         return Code("overhead", path.name)
     if path.name == TORCH_CPU or path.name.startswith(("libmkl", "libdnnl")):
         return Code("torch", path.name)
-    package = re.search(r"-packages/(\w+)", name)
-    return Code("package", path.name, PACKAGE_NAMES.get(package[1], package[1]) if package else path.name)
+    return Code("package", path.name, PACKAGE_NAMES.get(package, package) or path.name)
+
+
+def _package_of(path: Path) -> str:
+    """Empty for a file that is in none. A wheel keeps the libraries that it bundles in `NAME.libs`."""
+    roots = {Path(folder).resolve() for folder in sys.path}
+    return next((folder.name.partition(".")[0] for folder in path.parents if folder.parent in roots), "")
 
 
 @cache

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from agent_env.sandbox.attribution.account import ObservedRound, account_of
-from agent_env.sandbox.attribution.binaries import Binaries, Code, computes
+from agent_env.sandbox.attribution.binaries import Binaries, Code, Mapping, computes
 from agent_env.sandbox.attribution.primitives import kind_of_operator
 from agent_env.sandbox.attribution.sampler import Sample, Tick
 from agent_env.sandbox.attribution.symbols import Symbols
@@ -111,6 +111,20 @@ def test_a_garbled_trace_is_refused(line):
 )
 def test_torchs_loops_are_told_from_its_dispatcher(symbol, is_work):
     assert computes(symbol) == is_work
+
+
+@pytest.mark.parametrize("root", ["lib/python3.12/site-packages", "target", "envs/tilelang/packages"])
+def test_a_package_is_known_wherever_python_imports_it_from(tmp_path, monkeypatch, root):
+    monkeypatch.syspath_prepend(tmp_path / root)
+    files = ["tilelang/lib/libstub_cuda.so", "tvm_ffi/core.abi3.so", "numpy.libs/libblas.so", "other/tilelang/x.so"]
+    binaries = Binaries(0, [], (tmp_path,), nullcontext)
+    binaries.mappings = [Mapping(at, at + 1, 0, str(tmp_path / root / file)) for at, file in enumerate(files)]
+    assert [(code.owner, code.package) for code in map(binaries.at, range(len(files)))] == [
+        ("scratch", ""),
+        ("scratch", ""),
+        ("package", "NumPy"),
+        ("package", "other"),
+    ]
 
 
 @pytest.mark.slow
