@@ -39,6 +39,25 @@ def test_a_wrong_kernel_is_told_its_pattern_and_its_prints(envs, device):
     assert "\nIts last output:\nfrom Python\nfrom C" in feedback
 
 
+def test_a_fallback_that_is_rejected_is_told_why_its_build_failed(cpu):
+    code = """
+import torch
+from torch.utils.cpp_extension import load_inline
+
+try:
+    double = load_inline("ext", "torch::Tensor run(torch::Tensor x) { return typo; }", functions=["run"]).run
+except Exception:
+    double = lambda x: x * 2
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return double(x)
+"""
+    verdict = cpu.score(DOUBLE, code)
+    assert verdict.status == "rejected"
+    assert "The file caught the error of a failed build:\nline 6: 'typo' was not declared" in verdict.feedback
+
+
 @pytest.mark.parametrize(("forward", "status"), [("return affine(x, 2)", "correct"), ("return x * 2", "rejected")])
 def test_prints_are_not_shown_where_the_judge_may_use_the_inputs_again(cpu, forward, status):
     verdict = cpu.score(DOUBLE, solution(f"print('seen'); {forward}"))

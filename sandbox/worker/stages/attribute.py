@@ -13,9 +13,10 @@ def attribution_fields(attribution: Attribution) -> dict[str, Any]:
     return {"attribution": attribution, "library_share": attribution.library_us / total_us if total_us else 0.0}
 
 
-def require_kernel_work(attribution: Attribution) -> None:
-    if attribution.left > MOST_WORK_LEFT:
-        names = ", ".join(operator.name for operator in attribution.operators[:NAMED_OPERATORS])
-        whose = f"Over {MOST_WORK_LEFT:.0%} of the work is done by library code ({names})"
-        cause = whose if names else "The work is not done by the submission's own kernels"
-        raise Failure("rejected", f"The result is right. {cause}. Only the work of your own kernels is paid.", "run")
+def lack_of_kernel_work(attribution: Attribution) -> Failure | None:
+    if attribution.left <= MOST_WORK_LEFT:
+        return None
+    names = ", ".join(operator.name for operator in attribution.operators[:NAMED_OPERATORS])
+    whose = f"Over {MOST_WORK_LEFT:.0%} of the work is done by library code ({names})"
+    cause = whose if names else "The work is not done by the submission's own kernels"
+    return Failure("rejected", f"The result is right. {cause}. Only the work of your own kernels is paid.", "run")

@@ -12,7 +12,7 @@ from agent_env.sandbox.worker.job_state import JobState
 from agent_env.sandbox.worker.probed_runs import repeated_if_disturbed
 from agent_env.sandbox.worker.profiles import TaskProfile
 from agent_env.sandbox.worker.stages.admit import ADMISSION_STAGES, admitted_profile
-from agent_env.sandbox.worker.stages.attribute import attribution_fields, require_kernel_work
+from agent_env.sandbox.worker.stages.attribute import attribution_fields, lack_of_kernel_work
 from agent_env.sandbox.worker.stages.compile import compile_new, explained, with_caught_build_error
 
 SUBMISSION_STAGES: tuple[EvaluationStage, ...] = ("check", "time", "attribute")
@@ -35,7 +35,8 @@ def evaluate(state: JobState) -> TaskProfile:
         if run.is_correct:
             assert result.attribution
             state.measured |= {"kernel": result.timing, **attribution_fields(result.attribution)}
-            require_kernel_work(result.attribution)
+            if refusal := lack_of_kernel_work(result.attribution):
+                raise with_caught_build_error(state, refusal)
             return profile
         # After either of these the judge uses nothing again that the runner has seen, so its prints give nothing away.
         if failure := result.failure:
