@@ -48,7 +48,8 @@ def aggregate(d: Draft, graph: Graph, x: Value) -> Value:
     if kind == "mean":
         counts = d.let("counts", f"torch.bincount({targets}, minlength=len({nodes})).clamp(min=1)", shape[:1])
         code += f" / {counts}[:, None]"
-    d.enter(f"aggregate_{kind.replace(' ', '_')}", f"the {kind} of each node's messages", "Such a node receives zeros.")
+    note = "A node with no messages receives zeros."
+    d.enter(f"aggregate_{kind.replace(' ', '_')}", f"the {kind} of each node's messages", note)
     traits = x.traits & (Trait.POSITIVE | Trait.SATURATED | Trait.SCALED)
     received = d.let("received", code, shape, traits | Trait.ACTIVATED if kind == "maximum" else traits)
     if x.width == nodes.width and d.maybe("self"):
