@@ -32,7 +32,9 @@ def test_a_gain_in_time_is_worth_no_more_than_the_docs_say(factor, halvings):
     assert most_gained(factor, halvings) <= max(0.5 / halvings, 0.21) * math.log2(factor) + 1e-9
 
 
-@pytest.mark.parametrize(("spread", "most"), [(0.008, 0.006), (0.042, 0.031)], ids=["long kernel", "short kernel"])
+@pytest.mark.parametrize(
+    ("spread", "most"), [(0.008, 0.006), (0.042, 0.031), (0.08, 0.058)], ids=["long", "short", "large"]
+)
 def test_trivial_edits_gain_only_the_noise(spread, most):
     assert 0.9 * most < max(most_gained(luck_of_four(spread), halvings) for halvings in range(1, 20)) <= most
 
