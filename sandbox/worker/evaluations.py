@@ -164,12 +164,13 @@ class Evaluator:
                 PauseBuilds, StartTracing, StopTracing, Stalled, EvaluationResult, JudgeFailed
             ):
                 case PauseBuilds(on=True):
-                    self.runners.settle()
+                    self.runners.await_start()
                     self.processes.pause.begin(bounded=not program.is_reference)
                     channel.send(message)
                 case PauseBuilds():
                     self.processes.pause.end()
-                    # The judge has measured its own cost, and the first calls that follow are not timed.
+                    # The judge has measured its own cost, and the first calls that follow are not timed. An autotuner
+                    # may time them, but on an H100 a start of CUDA slowed under a tenth of another process's kernels.
                     if not has_paused:
                         self.runners.prepare(judge.setup.device)
                     has_paused = True

@@ -17,22 +17,26 @@ class Runners:
     def __init__(self, processes: Processes) -> None:
         self.processes = processes
         self._next: SandboxedProcess | None = None
-        self._warming = False
+        self._warming, self._usable = False, True
         self.parked: set[SandboxedProcess] = set()
         """Runners that are compiling a reference. They hold some of the GPU's memory, though not its lock."""
         self.probes = Probes(self._time_probe)
 
     def prepare(self, device: Device) -> None:
-        """Starts to warm one up. No round may be timed until `settle` or `take`."""
+        """Starts to warm one up. No round may be timed until it has started."""
         if not self._next:
             self._next, self._warming = self.processes.spawn("runner", device == "cuda"), True
 
+    def await_start(self) -> None:
+        """Unlike `settle`, this may be called beside a runner. In Docker the end of one wipes the folder of both."""
+        if self._next and self._warming:
+            self._warming, self._usable = False, _is_warm(self._next)
+
     def settle(self) -> None:
         """One that started while a submission held all of the GPU's memory is of no use."""
-        if self._next and self._warming:
-            self._warming = False
-            if not _is_warm(self._next):
-                self._discard()
+        self.await_start()
+        if not self._usable:
+            self._discard()
 
     def take(self, device: Device, judge: socket.socket, own: SandboxedProcess | None = None) -> SandboxedProcess:
         """`own` is one that has compiled a reference. If it has died, its evaluation says so."""
@@ -81,7 +85,7 @@ class Runners:
     def _discard(self) -> None:
         if self._next:
             self._next.end()
-        self._next = None
+        self._next, self._usable = None, True
 
 
 def _is_warm(process: SandboxedProcess) -> bool:

@@ -5,6 +5,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,6 +13,8 @@ from agent_env import KernelEnv
 from agent_env.sandbox.contract.slots import MAX_JUDGES, slots_of
 from agent_env.sandbox.host.launch import FREE_UIDS, MAX_JOBS
 from agent_env.sandbox.judge.evaluation import FIRST_CALLS
+from agent_env.sandbox.worker.runners import Runners
+from agent_env.sandbox.worker.zygote import Warm
 from tests.kernels import behaviour, drift_task, new_canary, solution, task
 from tests.rigs.processes import dawdler, named, parents, slow_to_import, start_of, state_of, wait_until
 
@@ -63,6 +66,18 @@ def test_the_death_of_the_waiting_runner_is_nobodys_fault(envs, sandbox):
     waiting = max((pid for pid, parent in parents().items() if parent == zygote), key=start_of)
     os.kill(waiting, signal.SIGKILL)
     assert env.score(drift_task(), behaviour()).status == "correct"
+
+
+@pytest.mark.parametrize("usable", [True, False])
+def test_a_next_runner_that_cannot_start_cuda_is_ended_only_after_the_one_before(usable):
+    runners = Runners(processes := Mock())
+    (process := processes.spawn.return_value).channel.receive.return_value = Warm(usable=usable)
+    runners.prepare("cuda")
+    runners.await_start()
+    assert (process.channel.receive.call_count, process.end.called) == (1, False)
+    runners.settle()
+    runners.prepare("cuda")
+    assert (process.end.called, processes.spawn.call_count) == (not usable, 2 - usable)
 
 
 def test_a_task_keeps_its_weights_and_baseline_when_its_judge_makes_room(cpu):
