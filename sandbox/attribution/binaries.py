@@ -122,7 +122,7 @@ def _installed(name: str, read_only: tuple[Path, ...]) -> Code | None:
         return Code("overhead", path.name)
     if not any(path.is_relative_to(folder) for folder in read_only):
         return None
-    if (package := _package_of(path)) in LAUNCHER_FOLDERS:
+    if LAUNCHER_FOLDERS.intersection(packages := _packages_of(path)):
         return Code("scratch", path.name)
     if MATH.match(path.name):
         return Code("math", path.name)
@@ -132,13 +132,13 @@ def _installed(name: str, read_only: tuple[Path, ...]) -> Code | None:
         return Code("overhead", path.name)
     if path.name == TORCH_CPU or path.name.startswith(("libmkl", "libdnnl")):
         return Code("torch", path.name)
-    return Code("package", path.name, PACKAGE_NAMES.get(package, package) or path.name)
+    return Code("package", path.name, PACKAGE_NAMES.get(packages[0], packages[0]) if packages else path.name)
 
 
-def _package_of(path: Path) -> str:
-    """Empty for a file that is in none. A wheel keeps the libraries that it bundles in `NAME.libs`."""
+def _packages_of(path: Path) -> list[str]:
+    """The innermost first, since one may put a folder of its own on the path. Bundled libraries are in `NAME.libs`."""
     roots = {Path(folder).resolve() for folder in sys.path}
-    return next((folder.name.partition(".")[0] for folder in path.parents if folder.parent in roots), "")
+    return [folder.name.partition(".")[0] for folder in path.parents if folder.parent in roots]
 
 
 @cache

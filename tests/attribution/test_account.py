@@ -116,7 +116,8 @@ def test_torchs_loops_are_told_from_its_dispatcher(symbol, is_work):
 @pytest.mark.parametrize("root", ["lib/python3.12/site-packages", "target", "envs/tilelang/packages"])
 def test_a_package_is_known_wherever_python_imports_it_from(tmp_path, monkeypatch, root):
     monkeypatch.syspath_prepend(tmp_path / root)
-    files = ["tilelang/lib/libstub_cuda.so", "tvm_ffi/core.abi3.so", "numpy.libs/libblas.so", "other/tilelang/x.so"]
+    monkeypatch.syspath_prepend(tmp_path / root / (inner := "nvidia_cutlass_dsl/dsl_packages"))
+    files = ["tilelang/lib/libstub_cuda.so", f"{inner}/cutlass/_ir.so", "numpy.libs/libblas.so", "other/tilelang/x.so"]
     binaries = Binaries(0, [], (tmp_path,), nullcontext)
     binaries.mappings = [Mapping(at, at + 1, 0, str(tmp_path / root / file)) for at, file in enumerate(files)]
     assert [(code.owner, code.package) for code in map(binaries.at, range(len(files)))] == [
