@@ -34,9 +34,7 @@ def readable_paths(compiler: str, cuda_home: Path | None) -> list[Path]:
     paths += [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder.startswith("/")]
     paths += _driver_folders()
     if cuda_home:
-        # TileLang looks for nvcc by itself, under a name that is usually a link.
-        names = map(Path, filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")))
-        homes = {cuda_home, *(name for name in names if name.is_absolute() and name.resolve() == cuda_home)}
+        homes = {cuda_home, *_links_to_the_toolkit(cuda_home)}
         paths += [home / part for home in homes for part in (*PREFIX_PARTS, "nvvm", "targets")]
         paths.append(Path(NVCC_PROFILE))
     return _outermost([*paths, *(path.resolve() for path in paths)])
@@ -66,6 +64,15 @@ def device_paths(gpu_minor: int | None) -> list[Path]:
     if gpu_minor is not None:
         devices += [Path("/dev", name) for name in ("nvidiactl", "nvidia-uvm", f"nvidia{gpu_minor}")]
     return [device for device in devices if device.exists()]
+
+
+def _links_to_the_toolkit(cuda_home: Path) -> list[Path]:
+    """TileLang looks for nvcc by itself, under a name that is usually a link."""
+    # Python's packages would be readable there too, where nothing that is hidden among them is covered.
+    if any(Path(folder).resolve().is_relative_to(cuda_home) for folder in sys.path):
+        return []
+    names = map(Path, filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")))
+    return [name for name in names if name.is_absolute() and name.resolve() == cuda_home]
 
 
 def _driver_folders() -> list[Path]:

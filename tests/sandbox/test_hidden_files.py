@@ -81,12 +81,14 @@ def test_debians_nvcc_can_read_its_profile(monkeypatch):
     assert Path("/etc/nvcc.profile") in view.readable_paths("c++", Path("/usr"))
 
 
-def test_the_toolkit_can_be_read_under_the_link_that_names_it(tmp_path, monkeypatch):
+def test_the_toolkit_can_be_read_under_its_link_unless_it_holds_packages(tmp_path, monkeypatch):
     (home := tmp_path / "cuda-13.0").joinpath("bin").mkdir(parents=True)
     (link := tmp_path / "cuda").symlink_to(home)
     monkeypatch.setenv("CUDA_HOME", str(link))
     assert {home / "bin", link / "bin"} <= set(view.readable_paths("c++", home))
     assert link / "bin" not in view.readable_paths("c++", tmp_path / "another")
+    monkeypatch.syspath_prepend(home / "lib/python3.12/site-packages")
+    assert link / "bin" not in view.readable_paths("c++", home)
 
 
 def test_the_image_holds_no_text_of_a_task_or_a_solution():
