@@ -47,8 +47,8 @@ def confirmed(timings: Sequence[Timing]) -> Timing | None:
     return None
 
 
-def confirm_each_other(timings: Sequence[Timing], device: Device) -> bool:
-    return bool(confirmed([each for each in _usable(timings, FLOOR_US[device]) if not each.is_disturbed]))
+def confirmed_undisturbed(timings: Sequence[Timing], device: Device) -> Timing | None:
+    return confirmed([each for each in _usable(timings, FLOOR_US[device]) if not each.is_disturbed])
 
 
 def _usable(timings: Sequence[Timing], floor_us: float) -> Sequence[Timing]:
@@ -66,9 +66,8 @@ def time_reference(run_once: Callable[[], Evaluated], device: Device, budget_s: 
         if not run.result.timing:
             return TimedReference(FormResult(left_out=run.failure.cause), False, run)
         timings.append(run.result.timing)
-        usable = _usable(timings, FLOOR_US[device])
-        if timing := confirmed([each for each in usable if not each.is_disturbed]):
+        if timing := confirmed_undisturbed(timings, device):
             return TimedReference(FormResult(timing=timing), True, run)
         if len(timings) == MAX_TIMINGS or time.monotonic() > deadline:
-            timing = min(usable or timings, key=lambda each: each.call_us)
+            timing = min(_usable(timings, FLOOR_US[device]) or timings, key=lambda each: each.call_us)
             return TimedReference(FormResult(timing=timing), False, run)

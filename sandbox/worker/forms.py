@@ -11,7 +11,7 @@ from agent_env.sandbox.contract.channel import ChannelError, PeerLate
 from agent_env.sandbox.contract.compiling import Compiled, CompileReference, UseDevice
 from agent_env.sandbox.contract.messages import Discovered, EvaluationResult
 from agent_env.sandbox.contract.stages import Need
-from agent_env.sandbox.worker.baselines import BASELINE_STAGES, confirm_each_other, time_reference
+from agent_env.sandbox.worker.baselines import BASELINE_STAGES, confirmed_undisturbed, time_reference
 from agent_env.sandbox.worker.context import WorkerContext
 from agent_env.sandbox.worker.evaluations import Evaluated
 from agent_env.sandbox.worker.exits import failure_of_exit, was_killed
@@ -48,7 +48,7 @@ class FormTimer:
         first, device = self._first_run(form), self._setup.device
         timing = first.result.timing
         other = self._timing_of(SAME_KERNELS.get(form), wanted) if timing else None
-        if timing and other and confirm_each_other([timing, other], device):
+        if timing and other and confirmed_undisturbed([timing, other], device):
             return FormResult(timing=timing)
         runs = itertools.chain([first], map(self._run_twice_if_in_doubt, itertools.repeat(form)))
         timed = time_reference(partial(next, runs), device, self._limits.compile_s)
