@@ -17,7 +17,8 @@ class Runners:
     def __init__(self, processes: Processes) -> None:
         self.processes = processes
         self._next: SandboxedProcess | None = None
-        self._warming, self._usable = False, True
+        self._usable: bool | None = None
+        """Of the next one. None until it has started."""
         self.parked: set[SandboxedProcess] = set()
         """Runners that are compiling a reference. They hold some of the GPU's memory, though not its lock."""
         self.probes = Probes(self._time_probe)
@@ -25,12 +26,12 @@ class Runners:
     def prepare(self, device: Device) -> None:
         """Starts to warm one up. No round may be timed until it has started."""
         if not self._next:
-            self._next, self._warming = self.processes.spawn("runner", device == "cuda"), True
+            self._next, self._usable = self.processes.spawn("runner", device == "cuda"), None
 
     def await_start(self) -> None:
         """Unlike `settle`, this may be called beside a runner. In Docker the end of one wipes the folder of both."""
-        if self._next and self._warming:
-            self._warming, self._usable = False, _is_warm(self._next)
+        if self._next and self._usable is None:
+            self._usable = _is_warm(self._next)
 
     def settle(self) -> None:
         """One that started while a submission held all of the GPU's memory is of no use."""
@@ -53,7 +54,7 @@ class Runners:
             _is_warm(self._next)
             if not _begins(self._next, judge):
                 raise WorkerBroken(f"a runner didn't start: {self._next.output_tail.decode(errors='replace')}")
-        runner, self._next, self._warming = self._next, None, False
+        runner, self._next = self._next, None
         runner.waiting = False
         return runner
 
@@ -85,7 +86,7 @@ class Runners:
     def _discard(self) -> None:
         if self._next:
             self._next.end()
-        self._next, self._usable = None, True
+        self._next = None
 
 
 def _is_warm(process: SandboxedProcess) -> bool:
