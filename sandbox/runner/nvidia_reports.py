@@ -67,15 +67,19 @@ def parse_counters(log: str) -> tuple[KernelCounters, ...]:
     return tuple(longest.values())
 
 
+def _first_fault(log: str) -> re.Match[str] | None:
+    return FAULT.search("\n".join(SANITIZERS_LINE.findall(log)))
+
+
 def has_a_whole_fault(log: str) -> bool:
     """Of a log that is still being written."""
-    text = "\n".join(SANITIZERS_LINE.findall(log.rpartition("\n")[0]))
-    return bool((found := FAULT.search(text)) and text[found.end() :])
+    found = _first_fault(log.rpartition("\n")[0])
+    return bool(found and found.string[found.end() :])
 
 
 def parse_bad_access(log: str, own_files: tuple[str, ...]) -> Diagnostic | None:
     """The first. One inside a header is put at the line of the submission that led there."""
-    if not (found := FAULT.search("\n".join(SANITIZERS_LINE.findall(log)))):
+    if not (found := _first_fault(log)):
         return None
     frames = [found["where"], *CALLER.findall(found["details"])]
     what = found["other"]
