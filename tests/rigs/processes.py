@@ -16,14 +16,19 @@ def wait_until(condition, seconds=120):
     return result
 
 
+def _stat_of(pid):
+    """The fields after its name, which may itself hold spaces and brackets."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
 def parents():
     """Of each living process."""
     found = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
+            state, parent = _stat_of(folder.name)[:2]
             if state != "Z":
-                found[int(stat.parent.name)] = int(parent)
+                found[int(folder.name)] = int(parent)
     return found
 
 
@@ -45,11 +50,11 @@ def named(name):
 
 def state_of(pid):
     with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+        return _stat_of(pid)[0]
 
 
 def start_of(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19])
+    return int(_stat_of(pid)[19])
 
 
 def slow_to_import():
