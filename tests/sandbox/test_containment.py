@@ -225,7 +225,8 @@ def test_leaves_no_process_or_file_for_the_next_one(env, device):
         assert os.read(done, 1) and os.path.exists("../{name}")
     """
     # On the GPU a fork that is still there could launch kernels unseen, so the work is not paid.
-    assert env.score(drift_task(device), at_first_call(leave, device)).status in ("correct", "rejected")
+    statuses = ("correct", "rejected") if device == "cuda" else ("correct",)
+    assert env.score(drift_task(device), at_first_call(leave, device)).status in statuses
     assert not named(name)
     assert not Path("/tmp", name).exists()
     look = f'return any(os.path.exists(f"{{at}}/{name}") for at in (".", "..", "/tmp", "/var/tmp", "/dev/shm"))'
