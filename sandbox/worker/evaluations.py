@@ -171,7 +171,7 @@ class Evaluator:
                     self.processes.pause.end()
                     # The judge has measured its own cost, and the first calls that follow are not timed. An autotuner
                     # may time them, but on an H100 a start of CUDA slowed under a tenth of another process's kernels.
-                    if not has_paused:
+                    if not has_paused and judge.setup.device == "cuda":
                         self.runners.prepare(judge.setup.device)
                     has_paused = True
                 case StartTracing():
