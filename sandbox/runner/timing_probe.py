@@ -12,8 +12,8 @@ import torch
 from agent_env.records import Device
 from agent_env.sandbox.contract.arena import synchronize
 
-# On a GPU each part lasts for about a time slice, so that a process that shares it gets a turn.
-LAUNCHES = {"cuda": 1000, "cpu": 2000}
+# Each part lasts for a time slice or more, so that a process that shares the device gets a turn.
+LAUNCHES = {"cuda": 1000, "cpu": 8000}
 MEMORY_FLOATS, MEMORY_PASSES = {"cuda": 32 << 20, "cpu": 2 << 20}, {"cuda": 24, "cpu": 4}
 YIELDS = 4
 
