@@ -12,6 +12,8 @@ SAMPLE = 1 << 16
 SENTINEL = 1e9
 # A smaller one, such as -1e4, is known by standing alone, far above all other values.
 LEAST_SENTINEL, SENTINEL_GAP, SENTINEL_SPREAD = 100.0, 10.0, 0.9
+# Above this, the squares that count are far from the smallest float32.
+LEAST_PLAIN_SCALE = 1e-12
 
 
 def is_float8(dtype: torch.dtype) -> bool:
@@ -42,6 +44,8 @@ def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         return False
     pairs = zip(chunks(first), chunks(second), strict=True)
+    if first.dtype == torch.int64:
+        return not torch.stack([(a != b).any() for a, b in pairs]).any()
     return all(torch.equal(_bytes_of(a), _bytes_of(b)) for a, b in pairs)
 
 
@@ -59,7 +63,7 @@ def is_finite(tensor: torch.Tensor) -> bool:
     values = computable(tensor)
     if not (values.is_floating_point() and values.numel()):
         return True
-    return all(math.isfinite(end) for part in chunks(values) for end in torch.stack(part.aminmax()).tolist())
+    return all(map(math.isfinite, torch.stack([end for part in chunks(values) for end in part.aminmax()]).tolist()))
 
 
 def has_nan(tensor: torch.Tensor) -> bool:
@@ -87,6 +91,11 @@ def scale_of(after: torch.Tensor, before: torch.Tensor | None = None, sentinel: 
     """The root mean square of its ordinary values."""
     if not after.is_floating_point() or not (count := changed_count(after, before)):
         return 0.0
+    if before is None:
+        # One pass over the values, where leaving some out takes ten. None of them can be larger than their norm.
+        norm = math.hypot(*torch.stack([_norm(part) for part in chunks(after)]).tolist())
+        if LEAST_PLAIN_SCALE * math.sqrt(count) < norm < sentinel:
+            return norm / math.sqrt(count)
     for limit in (sentinel, math.inf):
         squares = torch.zeros((), dtype=torch.float64, device=after.device)
         for part, was in zip(chunks(after), chunks(after if before is None else before), strict=True):
@@ -96,6 +105,13 @@ def scale_of(after: torch.Tensor, before: torch.Tensor | None = None, sentinel: 
         if total := squares.item():
             return math.sqrt(total / count)
     return 0.0
+
+
+def _norm(values: torch.Tensor) -> torch.Tensor:
+    """A GPU sums in a tree, which float32 can bear."""
+    dtype = torch.promote_types(values.dtype, torch.float32) if values.is_cuda else torch.float64
+    norm: torch.Tensor = torch.linalg.vector_norm(values, dtype=dtype)
+    return norm
 
 
 def sample_positions(after: torch.Tensor, before: torch.Tensor | None) -> torch.Tensor:

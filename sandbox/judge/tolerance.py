@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import torch
 
-from agent_env.sandbox.judge.tensors import SENTINEL, chunks, is_float8, widened
+from agent_env.sandbox.judge.tensors import CHUNK, SENTINEL, chunks, is_float8, widened
 
 # Up to this share, elements that a near-tie explains leave the rest of the call as evidence.
 NEAR_TIE_SHARE = 0.01
+# The worst excess of a large output need not be exact if it is surely below this.
+FAR_WITHIN = 0.25
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ def worst_excess(got: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance
         return 0.0
     pairs = list(zip(chunks(got), chunks(expected), strict=True))
     if expected.is_floating_point() and tolerance.relative:
+        if expected.numel() >= CHUNK and expected.element_size() > 2 and tolerance.scale:
+            # Against what even the smallest element is allowed, which moves a quarter as many bytes.
+            error = torch.stack([end for a, b in pairs for end in (a - b).aminmax()]).abs_().max().item()
+            if (at_most := error / (tolerance.relative * tolerance.scale)) <= FAR_WITHIN:
+                return at_most
         # Where all is finite this is the same, and moves about half as many bytes.
         ratios = [_error_over_allowed(widened(a), widened(b), tolerance).max() for a, b in pairs]
         if math.isfinite(worst := torch.stack(ratios).max().item()):
