@@ -21,7 +21,7 @@ from agent_env.sandbox.contract.accounts import PRIMITIVES, Account, StartTracin
 from agent_env.sandbox.contract.channel import Channel, PeerGone, PeerLate
 from agent_env.sandbox.contract.rules import MOST_WORK_LEFT
 from agent_env.sandbox.judge.evaluation import RunnerEvaluation
-from agent_env.sandbox.judge.planning import round_sizes
+from agent_env.sandbox.judge.planning import small_round_sizes
 from agent_env.sandbox.judge.shapes import Shape
 
 # One round for plain inputs and one for varied ones, unless a call is so slow that this would show in a verdict's time.
@@ -56,11 +56,10 @@ class TracedRounds:
 
     def __post_init__(self) -> None:
         self.device, self.has_kernel = self.evaluation.clock.device, False
-        calls = self.timing.calls_per_round
+        calls, sizes = self.timing.calls_per_round, small_round_sizes(self.evaluation.plan, self.device)
         if self.device == "cpu" and self.reference and self.timing.call_us < SAMPLED_ROUND_US:
-            sizes = round_sizes(self.evaluation.plan)
             calls = next((size for size in sizes if size * self.timing.call_us >= SAMPLED_ROUND_US), sizes[-1])
-        self.calls = min(max(calls, self.timing.calls_per_round), MOST_CALLS[self.device])
+        self.calls = min(max(calls, self.timing.calls_per_round), MOST_CALLS[self.device], sizes[-1])
         wanted_us = min(MOST_INTERVAL_US, INTERVAL_SHARE_OF_BOUND * self.bound.call_us)
         self.interval_us = max(LEAST_INTERVAL_US[self.device], wanted_us)
 

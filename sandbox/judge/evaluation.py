@@ -17,14 +17,21 @@ from agent_env.sandbox.judge.checks import Answer, Checks
 from agent_env.sandbox.judge.comparison import Case
 from agent_env.sandbox.judge.draws import Draw
 from agent_env.sandbox.judge.input_generator import DrawKind, InputGenerator, secret_rng
-from agent_env.sandbox.judge.planning import CHECKED_PER_ROUND, MANY_CALL_ROUNDS, round_sizes, rounds_at_once
+from agent_env.sandbox.judge.planning import (
+    CHECKED_PER_ROUND,
+    LARGE_ROUNDS,
+    MANY_CALL_ROUNDS,
+    round_sizes,
+    rounds_at_once,
+    small_round_sizes,
+)
 from agent_env.sandbox.judge.rounds import Clock, RoundResult
 from agent_env.sandbox.judge.shapes import ANY_SHAPE, Shape
 from agent_env.sandbox.judge.timing import TimeEstimate
 
 FIRST_CALLS = 2
 # The least is fixed here, so that a slow start can't buy fewer checks. It covers every kind of draw.
-ONE_CALL_ROUNDS, MAX_ONE_CALL_ROUNDS, ONE_CALL_BUDGET_S = 12, 48, 0.1
+ONE_CALL_ROUNDS, MAX_ONE_CALL_ROUNDS, ONE_CALL_BUDGET_S = 12, 48, {"cuda": 0.03, "cpu": 0.1}
 SECOND_LOOKS_S = 0.4
 # Where several shapes are timed: the rounds for each, and the untimed calls on whatever else the task draws.
 ONE_CALL_ROUNDS_FOR_EACH, MANY_CALL_ROUNDS_FOR_EACH, CALLS_ON_ANY_SHAPE = 6, 4, 12
@@ -46,7 +53,7 @@ class RunnerEvaluation:
     arena: Arena
     clock: Clock
     copying_us: dict[int, float]
-    """What the judge's copies add to a round, by its number of calls. Filled in if it is empty."""
+    """What the judge's copies add to a round, by its number of calls. Those that it lacks are filled in."""
     bare_us: deque[float]
     """The lengths of the latest rounds with no work, with this runner and those before it."""
     pause_builds: Callable[[], AbstractContextManager[None]]
@@ -54,9 +61,8 @@ class RunnerEvaluation:
     def __post_init__(self) -> None:
         self.plan, self.checks = self.clock.plan, Checks(self.generator, self.arena.memory)
         self.shapes, self.one_call_rounds = self.generator.profile.shapes, 0
-        several = len(self.shapes) > 1
+        self.device, several = self.clock.device, len(self.shapes) > 1
         self.rounds_alone = ONE_CALL_ROUNDS_FOR_EACH if several else ONE_CALL_ROUNDS
-        self.rounds_in_a_loop = MANY_CALL_ROUNDS_FOR_EACH if several else MANY_CALL_ROUNDS
 
     def connect(self) -> None:
         with self.clock.runner_time.turn():
@@ -66,7 +72,7 @@ class RunnerEvaluation:
     def measure_own_cost(self) -> None:
         """Before `load`, while the runner is still ours. The cost of a round drifts with the state of the machine."""
         with self.pause_builds():
-            for calls in () if self.copying_us else round_sizes(self.plan):
+            for calls in sorted(set(round_sizes(self.plan, self.device)) - set(self.copying_us)):
                 self.copying_us[calls] = self.clock.copying_us(calls, min(calls, CHECKED_PER_ROUND))
             self.bare_us += [self.clock.bare_round() for _ in range(BARE_ROUNDS if self.bare_us else FIRST_BARE_ROUNDS)]
 
@@ -170,20 +176,27 @@ class RunnerEvaluation:
         return self._run_and_collect("first", self._single(kind))[1]
 
     def _measure(self, shape: Shape) -> Timing:
-        device, lengths = self.generator.reference.device, self._one_call_rounds(shape)
-        calls, looped = timing.calls_per_round(min(lengths) - self._empty(1).value_us, round_sizes(self.plan)), None
+        device, lengths, looped, copying_us = self.device, self._one_call_rounds(shape), None, self.copying_us[1]
+        calls = timing.calls_per_round(device, min(lengths) - self._empty(1).value_us, round_sizes(self.plan, device))
         if calls > 1:
             looped = self._time_in_a_loop(shape, calls)
             # A passing disturbance looks like overlapped calls. Only the former goes away on another look.
             ends = time.monotonic() + SECOND_LOOKS_S / len(self.shapes)
-            while timing.floor_binds(device, self._alone(shape, lengths), looped) and time.monotonic() < ends:
+            while time.monotonic() < ends and timing.floor_binds(
+                device, self._alone(shape, lengths), looped, copying_us
+            ):
                 lengths += self._one_call_rounds(shape)
         else:
-            ends = time.monotonic() + ONE_CALL_BUDGET_S / len(self.shapes) - sum(lengths) / 1e6
+            ends = time.monotonic() + ONE_CALL_BUDGET_S[device] / len(self.shapes) - sum(lengths) / 1e6
             while len(lengths) < MAX_ONE_CALL_ROUNDS and (shape.uneven or time.monotonic() < ends):
                 lengths += self._one_call_rounds(shape)
-        calls_timed = len(lengths) + (calls * self.rounds_in_a_loop if looped else 0)
-        return timing.conclude(device, self._alone(shape, lengths), looped, calls, calls_timed)
+        calls_timed = len(lengths) + (calls * self._rounds_of(calls) if looped else 0)
+        return timing.conclude(device, self._alone(shape, lengths), looped, calls, calls_timed, copying_us)
+
+    def _rounds_of(self, calls: int) -> int:
+        if len(self.shapes) > 1:
+            return MANY_CALL_ROUNDS_FOR_EACH
+        return MANY_CALL_ROUNDS if calls in small_round_sizes(self.plan, self.device) else LARGE_ROUNDS
 
     def _empty(self, calls: int) -> TimeEstimate:
         bare = timing.low(self.bare_us)
@@ -200,12 +213,14 @@ class RunnerEvaluation:
 
     def _time_in_a_loop(self, shape: Shape, calls: int) -> TimeEstimate:
         self.rehearse_loop(shape, calls)
-        lengths = self._time(calls, range(self.rounds_in_a_loop), lambda _: self._many(shape, calls, CHECKED_PER_ROUND))
+        lengths = self._time(
+            calls, range(self._rounds_of(calls)), lambda _: self._many(shape, calls, CHECKED_PER_ROUND)
+        )
         return timing.in_a_loop(lengths, calls, self._empty(calls), _typical(shape))
 
     def _time(self, calls: int, numbers: Sequence[int], make_batch: Callable[[int], InputBatch]) -> list[float]:
         """Rounds follow one another as closely as memory allows, so that caches stay warm and builds pause briefly."""
-        lengths, at_once = [], rounds_at_once(self.plan, calls, self.generator.reference.device)
+        lengths, at_once = [], rounds_at_once(self.plan, calls, self.device)
         for start in range(0, len(numbers), at_once):
             batches, answers = [make_batch(number) for number in numbers[start : start + at_once]], []
             with self.pause_builds():

@@ -9,9 +9,11 @@ from agent_env.sandbox.judge.admission import AdmissionResult
 from agent_env.sandbox.judge.reference import Reference
 
 # The judge's own cost is measured for each of these, so there are few.
-CALLS_PER_ROUND = (1, 8, 32, 128)
-MAX_ROUND_BYTES = {"cuda": 1536 << 20, "cpu": 64 << 20}
-MANY_CALL_ROUNDS, CHECKED_PER_ROUND = 8, 2
+CALLS_PER_ROUND = {"cuda": (1, 4, 8, 16, 32, 128), "cpu": (1, 8, 32, 128)}
+SMALL_ROUND_BYTES = {"cuda": 1536 << 20, "cpu": 64 << 20}
+# A round on the GPU varies by some 15 µs whatever its length, so large calls too must be timed several at once.
+LARGE_ROUND_SHARE_OF_GPU, MAX_CALLS_IN_A_LARGE_ROUND = 0.11, 32
+MANY_CALL_ROUNDS, LARGE_ROUNDS, CHECKED_PER_ROUND = 8, 4, 2
 MAX_ROUND_DRAW_S = 0.15
 MAX_CALLS_FOR_EACH_SHAPE = 32
 BATCHES_SHARE_OF_GPU, BATCHES_HOST_BYTES = 1 / 32, 256 << 20
@@ -20,21 +22,12 @@ MAX_HEAP_SHARE_OF_GPU = 0.25
 
 
 def plan_arena(reference: Reference, profile: AdmissionResult) -> ArenaPlan:
-    outputs = sum(profile.output_bytes)
-    calls = max(
-        calls
-        for calls in CALLS_PER_ROUND
-        if calls == 1
-        or (
-            calls * (profile.input_bytes + outputs) <= MAX_ROUND_BYTES[reference.device]
-            and calls * profile.draw_s <= MAX_ROUND_DRAW_S
-            and (len(profile.shapes) == 1 or calls <= MAX_CALLS_FOR_EACH_SHAPE)
-        )
-    )
+    outputs, gpu_bytes = sum(profile.output_bytes), torch.cuda.mem_get_info()[1] if reference.device == "cuda" else 0
+    calls = most_calls(profile, reference.device, gpu_bytes)
     # Intermediates share the heap. When it is full, outputs land outside and are copied in at the submission's cost.
     if reference.device == "cuda":
         wanted = calls * outputs * 9 // 8 + max(profile.workspace_bytes, outputs) + SPARE_HEAP_BYTES
-        heap = min(wanted, int(torch.cuda.mem_get_info()[1] * MAX_HEAP_SHARE_OF_GPU))
+        heap = min(wanted, int(gpu_bytes * MAX_HEAP_SHARE_OF_GPU))
     else:
         heap = (calls + 8) * outputs + 8 * profile.input_bytes + SPARE_HEAP_BYTES
     parameters = reference.weights.packed_bytes()
@@ -49,8 +42,27 @@ def plan_arena(reference: Reference, profile: AdmissionResult) -> ArenaPlan:
     )
 
 
-def round_sizes(plan: ArenaPlan) -> list[int]:
-    return [calls for calls in CALLS_PER_ROUND if calls <= plan.calls]
+def most_calls(profile: AdmissionResult, device: Device, gpu_bytes: int) -> int:
+    def fit(calls: int) -> bool:
+        round_bytes = calls * (profile.input_bytes + sum(profile.output_bytes))
+        may_be_large = calls <= MAX_CALLS_IN_A_LARGE_ROUND and len(profile.shapes) == 1
+        return (
+            round_bytes <= max(SMALL_ROUND_BYTES[device], may_be_large * LARGE_ROUND_SHARE_OF_GPU * gpu_bytes)
+            and calls * profile.draw_s <= MAX_ROUND_DRAW_S
+            and (len(profile.shapes) == 1 or calls <= MAX_CALLS_FOR_EACH_SHAPE)
+        )
+
+    return max(filter(fit, CALLS_PER_ROUND[device]), default=1)
+
+
+def round_sizes(plan: ArenaPlan, device: Device) -> list[int]:
+    return [calls for calls in CALLS_PER_ROUND[device] if calls <= plan.calls]
+
+
+def small_round_sizes(plan: ArenaPlan, device: Device) -> list[int]:
+    """The others cost so much to draw that few of them are timed, and none is traced."""
+    fitting = SMALL_ROUND_BYTES[device] // (plan.input_bytes + sum(plan.output_bytes))
+    return [calls for calls in round_sizes(plan, device) if calls <= max(1, fitting)]
 
 
 def rounds_at_once(plan: ArenaPlan, calls: int, device: Device) -> int:

@@ -13,8 +13,10 @@ from agent_env.sandbox.contract.rules import FLOOR_US
 ALONE_ALLOWANCE_US, ALONE_ALLOWANCE_SHARE = {"cuda": 35.0, "cpu": 70.0}, 0.05
 # A loop that saves more points to overlap, and then the call is charged all but this of its time alone.
 LEAST_ALLOWANCE_US = {"cuda": 10.0, "cpu": 40.0}
+# A large call alone also pays for a full L2 of writes, and for the host's caches, which go cold while it is drawn.
+LARGE_CALL_ALLOWANCE_US, LARGE_CALL_SHARE_OF_COPYING = 45.0, 0.3
 NEGLIGIBLE_SHARE = 0.03
-PRECISE_ALONE_US = 1000.0
+PRECISE_ALONE_US = {"cuda": 3000.0, "cpu": 1000.0}
 MANY_CALL_ROUND_US = 5000.0
 
 
@@ -53,29 +55,36 @@ def in_a_loop(rounds_us: Sequence[float], calls: int, empty: TimeEstimate, typic
     return TimeEstimate((whole.value_us - empty.value_us) / calls, (whole.noise_us + empty.noise_us) / calls)
 
 
-def calls_per_round(quickest_us: float, choices: Sequence[int]) -> int:
-    if quickest_us >= PRECISE_ALONE_US:
+def calls_per_round(device: Device, quickest_us: float, choices: Sequence[int]) -> int:
+    if quickest_us >= PRECISE_ALONE_US[device]:
         return 1
     return next((calls for calls in choices if calls * quickest_us >= MANY_CALL_ROUND_US), choices[-1])
 
 
-def _least_us(device: Device, one_call: TimeEstimate, looped: TimeEstimate) -> float:
+def _least_us(device: Device, one_call: TimeEstimate, looped: TimeEstimate, copying_us: float) -> float:
+    """`copying_us` is what the judge takes to copy one call's inputs and outputs."""
     saved_us = one_call.value_us - looped.value_us
-    unexplained_us = saved_us - ALONE_ALLOWANCE_US[device] - ALONE_ALLOWANCE_SHARE * max(0.0, looped.value_us)
+    allowed_us = ALONE_ALLOWANCE_US[device] + min(LARGE_CALL_ALLOWANCE_US, LARGE_CALL_SHARE_OF_COPYING * copying_us)
+    unexplained_us = saved_us - allowed_us - ALONE_ALLOWANCE_SHARE * max(0.0, looped.value_us)
     # Twice, and not all at once, so that noise near the limit moves the time only a little.
     return looped.value_us + min(2 * unexplained_us, saved_us - LEAST_ALLOWANCE_US[device])
 
 
-def floor_binds(device: Device, one_call: TimeEstimate, looped: TimeEstimate) -> bool:
-    return _least_us(device, one_call, looped) > looped.value_us * (1 + NEGLIGIBLE_SHARE)
+def floor_binds(device: Device, one_call: TimeEstimate, looped: TimeEstimate, copying_us: float = 0.0) -> bool:
+    return _least_us(device, one_call, looped, copying_us) > looped.value_us * (1 + NEGLIGIBLE_SHARE)
 
 
 def conclude(
-    device: Device, one_call: TimeEstimate, looped: TimeEstimate | None, calls: int, calls_timed: int
+    device: Device,
+    one_call: TimeEstimate,
+    looped: TimeEstimate | None,
+    calls: int,
+    calls_timed: int,
+    copying_us: float = 0.0,
 ) -> Timing:
     best = looped or one_call
     return Timing(
-        call_us=max(best.value_us, _least_us(device, one_call, best), FLOOR_US[device]),
+        call_us=max(best.value_us, _least_us(device, one_call, best, copying_us), FLOOR_US[device]),
         noise_us=best.noise_us,
         alone_us=one_call.value_us,
         in_a_loop_us=looped.value_us if looped else None,

@@ -1,11 +1,14 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_env.sandbox.contract.messages import ArenaPlan
 from agent_env.sandbox.judge import timing
+from agent_env.sandbox.judge.planning import most_calls, small_round_sizes
 from agent_env.sandbox.judge.timing import TimeEstimate
 from tests.kernels import task
 
@@ -50,6 +53,22 @@ def test_an_honest_kernel_gets_its_loop_time_and_an_overlapped_one_does_not():
 
 def test_a_short_kernel_may_be_twice_as_slow_alone():
     assert timing.conclude("cuda", TimeEstimate(42, 5), TimeEstimate(16, 1), 128, 1036).call_us == 16
+
+
+def test_a_large_call_may_be_slower_alone_than_a_small_one():
+    alone, looped = TimeEstimate(160, 5), TimeEstimate(92, 1)
+    assert [timing.conclude("cuda", alone, looped, 32, 140, each).call_us == 92 for each in (1, 145)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "calls", "traced"), [(8, 128, 128), (20, 32, 32), (256, 32, 4), (2048, 4, 1), (4096, 1, 1)]
+)
+def test_large_calls_too_are_timed_several_at_once_on_a_large_gpu(megabytes, calls, traced):
+    sizes = {"input_bytes": megabytes << 19, "output_bytes": (megabytes << 19,)}
+    profile = SimpleNamespace(**sizes, shapes=[None], draw_s=0.001)
+    assert most_calls(profile, "cuda", 80 << 30) == calls
+    assert small_round_sizes(ArenaPlan(calls=calls, heap_bytes=0, **sizes), "cuda")[-1] == traced
+    assert most_calls(profile, "cuda", 8 << 30) == traced
 
 
 def test_each_shape_counts_by_how_often_it_is_drawn():
@@ -101,7 +120,7 @@ def bytes_per_us():
 
 
 @pytest.mark.gpu
-# The first two would fit in the L2. The last two are timed one call at a time.
+# The first two would fit in the L2. The last two are timed in large rounds.
 @pytest.mark.parametrize(("megabytes", "least_share"), [(8, 0), (16, 0), (64, 0.8), (128, 0.8), (512, 0.8)])
 def test_a_copy_comes_near_the_memorys_bandwidth_and_does_not_pass_it(envs, bytes_per_us, megabytes, least_share):
     verdict = envs("cuda").score(task("return -x", f"torch.randn({megabytes << 18})"), MOVES)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from agent_env.reward import default_reward
 from agent_env.sandbox.judge import timing
+from agent_env.sandbox.judge.planning import CALLS_PER_ROUND
 from agent_env.sandbox.judge.timing import TimeEstimate
 
 SPEEDUPS = [2 ** (step / 8) for step in range(-32, 160)]
@@ -39,11 +40,14 @@ def test_trivial_edits_gain_only_the_noise(spread, most):
     assert 0.9 * most < max(most_gained(luck_of_four(spread), halvings) for halvings in range(1, 20)) <= most
 
 
-@given(alone_us=st.floats(2, 999), overlapped=st.floats(0, 1))
-def test_overlapping_saves_no_more_than_the_allowance(alone_us, overlapped):
-    result = timing.conclude("cuda", TimeEstimate(alone_us, 0), TimeEstimate(alone_us * overlapped, 0), 8, 48)
-    assert result.call_us >= (alone_us - 35) / 1.05 - 1e-6
+@pytest.mark.parametrize(("copying_us", "allowance_us"), [(0, 35), (50, 50), (9000, 80)])
+@given(alone_us=st.floats(2, 2999), overlapped=st.floats(0, 1))
+def test_overlapping_saves_no_more_than_the_allowance(copying_us, allowance_us, alone_us, overlapped):
+    alone, looped = TimeEstimate(alone_us, 0), TimeEstimate(alone_us * overlapped, 0)
+    assert timing.conclude("cuda", alone, looped, 8, 48, copying_us).call_us >= (alone_us - allowance_us) / 1.05 - 1e-6
 
 
-def test_a_call_of_a_millisecond_has_no_loop_to_overlap_in():
-    assert [timing.calls_per_round(call_us, (1, 8, 32, 128)) for call_us in (999, 1000)] == [8, 1]
+@pytest.mark.parametrize(("device", "long_us", "calls"), [("cuda", 3000, 4), ("cpu", 1000, 8)])
+def test_a_long_call_has_no_loop_to_overlap_in(device, long_us, calls):
+    found = [timing.calls_per_round(device, call_us, CALLS_PER_ROUND[device]) for call_us in (long_us - 1, long_us)]
+    assert found == [calls, 1]
