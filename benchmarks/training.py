@@ -102,7 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--tasks", type=int, default=100)
     parser.add_argument("--seconds", type=float, default=300, help="of sending, in each of the three parts")
-    parser.add_argument("--callers", type=int, default=max(1, len(os.sched_getaffinity(0)) // 4))
+    parser.add_argument("--callers", type=int, default=max(1, len(os.sched_getaffinity(0)) // 2))
     parser.add_argument("--run-timeout", type=float, default=Limits().run_s)
     options = parser.parse_args(arguments)
     chosen = [made_new(problem) for problem in problems(options.device, options.tasks)]

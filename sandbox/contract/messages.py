@@ -154,6 +154,12 @@ class Evaluate(Record):
     is_reference: bool
     runner_pid: int
     deadlines: Deadlines
+    may_pool_inputs: bool = True
+    """Whether the judge may fill spare memory with inputs and answers for the task's next runners, until it rests."""
+
+
+class Rest(Record):
+    """No runner of this task is next. The judge echoes it once it has freed what it had kept for one."""
 
 
 class Stalled(Record):

@@ -13,6 +13,7 @@ from agent_env.sandbox.judge.admission import AdmissionResult
 from agent_env.sandbox.judge.comparison import Case, make_case
 from agent_env.sandbox.judge.draws import Draw, Variant
 from agent_env.sandbox.judge.errors import UnfitTask
+from agent_env.sandbox.judge.planning import MANY_CALL_ROUNDS
 from agent_env.sandbox.judge.reference import Reference, UnknownWrite
 from agent_env.sandbox.judge.results import is_all_finite
 from agent_env.sandbox.judge.shapes import ANY_SHAPE, Shape, draw_shape
@@ -21,10 +22,12 @@ from agent_env.sandbox.judge.soundness import makes_nan
 T = TypeVar("T")
 
 MAX_REDRAWS = 20
-# A quicker reference than this is simply run for every checked call.
+# The answers of a quicker reference are not kept past a group.
 SLOW_ANSWER_S = 0.003
 MAX_KEPT_CASE_BYTES, MAX_KEPT_CASES = 8 << 20, 64
 KEPT_DRAWS_SHARE_OF_GPU, KEPT_DRAWS_HOST_BYTES = 1 / 64, 64 << 20
+# A little more than an evaluation checks.
+CASES_FOR_A_GROUP = 40
 RETIRED_SHARE = 0.02
 
 secret_rng = secrets.SystemRandom()
@@ -53,6 +56,12 @@ class InputCache(Generic[T]):
     def clear(self) -> None:
         self._unseen.clear()
 
+    def resize(self, room: int) -> None:
+        """Between two runners. If it holds more than that, it starts afresh."""
+        self.room = room
+        if sum(map(len, self._unseen.values())) > room:
+            self.clear()
+
     def next_runner(self, may_have_leaked: bool) -> None:
         """Feedback on a failure can carry what the runner saw to the model, which could then hard-code the answer.
 
@@ -70,13 +79,32 @@ class InputGenerator:
     def __init__(self, reference: Reference, profile: AdmissionResult) -> None:
         self.reference, self.profile = reference, profile
         self.plain, *self.varied = profile.tolerances
-        case_bytes = profile.input_bytes + profile.written_bytes + sum(profile.output_bytes)
-        self.reference_is_slow = profile.answer_s > SLOW_ANSWER_S and case_bytes <= MAX_KEPT_CASE_BYTES
+        self._case_bytes = profile.input_bytes + profile.written_bytes + sum(profile.output_bytes)
+        self.reference_is_slow = profile.answer_s > SLOW_ANSWER_S and self._case_bytes <= MAX_KEPT_CASE_BYTES
         self.cases = InputCache(self._new_case, MAX_KEPT_CASES if self.reference_is_slow else 0)
         room_bytes = KEPT_DRAWS_HOST_BYTES
         if reference.device == "cuda":
             room_bytes = int(torch.cuda.get_device_properties(0).total_memory * KEPT_DRAWS_SHARE_OF_GPU)
         self.draws = InputCache(self.new_draw, room_bytes // profile.input_bytes)
+        self._usual_rooms = self.cases.room, self.draws.room
+
+    def widen_pools(self, room_bytes: int, calls: int) -> int:
+        """For runners that follow one another, whose rounds have so many calls. Returns the bytes that it may take.
+
+        Cases come first, since each saves a run of the reference too.
+        """
+        usual_cases, usual_draws = self._usual_rooms
+        cases = min(max(0, CASES_FOR_A_GROUP - usual_cases), room_bytes // self._case_bytes)
+        wanted_draws = (MANY_CALL_ROUNDS + 1) * calls * (calls > 1)
+        fitting_draws = (room_bytes - cases * self._case_bytes) // self.profile.input_bytes
+        more_draws = min(max(0, wanted_draws - usual_draws), fitting_draws)
+        self.cases.resize(usual_cases + cases)
+        self.draws.resize(usual_draws + more_draws)
+        return cases * self._case_bytes + more_draws * self.profile.input_bytes
+
+    def narrow_pools(self) -> None:
+        self.cases.resize(self._usual_rooms[0])
+        self.draws.resize(self._usual_rooms[1])
 
     def kind(self, number: int, shape: Shape = ANY_SHAPE) -> DrawKind:
         """Every other call is as the task draws it. The rest take turns."""

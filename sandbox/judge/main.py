@@ -25,6 +25,7 @@ from agent_env.sandbox.contract.messages import (
     JudgeFailed,
     MeasureRates,
     PauseBuilds,
+    Rest,
     Stalled,
     Trying,
 )
@@ -39,19 +40,13 @@ from agent_env.sandbox.judge.bound.roofline import bound_of
 from agent_env.sandbox.judge.deadlines import RunnerTime
 from agent_env.sandbox.judge.errors import UnfitTask
 from agent_env.sandbox.judge.evaluation import RunnerEvaluation
+from agent_env.sandbox.judge.gpu_memory import GpuMemory
 from agent_env.sandbox.judge.input_generator import InputGenerator
-from agent_env.sandbox.judge.planning import loop_bytes, plan_arena
+from agent_env.sandbox.judge.planning import plan_arena
 from agent_env.sandbox.judge.reference import Reference, init_args_of, load_task, secret_seed
 from agent_env.sandbox.judge.rounds import Clock
 from agent_env.sandbox.judge.tensor_file import receive_tensors
 
-# Between evaluations a judge may keep this much, which saves allocating it again.
-IDLE_GPU_BYTES = 1 << 30
-# Pooled draws that lie inside the reservation keep all of it from being freed. Past this they are not worth it.
-PINNED_GPU_BYTES = 2 << 30
-COMPARISON_BYTES = 512 << 20
-# With this many times what the reference needs, a kernel that runs out of memory would do so anyway.
-AMPLE_MEMORY_FACTOR = 4
 KEPT_BARE_ROUNDS = 80
 GRADIENTS_ARE_OFF = (
     "\nGradients are off. Use autograd inside `with torch.enable_grad():`, on `x.detach().requires_grad_()`. Or leave "
@@ -75,7 +70,10 @@ def serve(supervisor: Channel) -> None:
         judge = Judge(request, supervisor)
         supervisor.send(Admitted())
         while True:
-            evaluation = supervisor.receive(Evaluate)
+            if isinstance(evaluation := supervisor.receive(Evaluate, Rest), Rest):
+                judge.rest()
+                supervisor.send(evaluation)
+                continue
             runner = Channel(socket.socket(fileno=supervisor.receive_fds(1)[0]), MAX_UNTRUSTED_FRAME_BYTES)
             with closing(runner):
                 supervisor.send(judge.evaluate(evaluation, runner))
@@ -102,10 +100,15 @@ class Judge:
         self.bound = bound_of(self.admitted.profile.work, request.rates, self.device, self.admitted.plan.calls)
         self.bare_us = deque[float](maxlen=KEPT_BARE_ROUNDS)
         self.generator = InputGenerator(reference, self.admitted.profile)
-        if request.admission and self.device == "cuda":
+        self.memory = GpuMemory(self.admitted, self.generator) if self.device == "cuda" else None
+        if request.admission and self.memory:
             # Libraries keep a workspace from their first call, which must not land inside the reservation and pin it.
             reference.answer(self.generator.new_draw(self.generator.kind(0)).arguments)
-        self._release_memory()
+        self.rest()
+
+    def rest(self) -> None:
+        if self.memory:
+            self.memory.release()
 
     def evaluate(self, request: Evaluate, runner: Channel) -> EvaluationResult:
         admitted = self.admitted
@@ -114,8 +117,9 @@ class Judge:
         # A collection in the middle of a round would be charged to the kernel.
         gc.disable()
         with closing(Arena(self.device, admitted.plan.total_bytes)) as arena:
-            self._reserve_memory()
-            scarce = self._memory_is_scarce()
+            if self.memory:
+                self.memory.reserve(request.may_pool_inputs)
+            scarce = bool(self.memory and self.memory.is_scarce())
             runner_time = RunnerTime(runner, request.deadlines, admitted.reference_s, self._stalled_s)
             clock = Clock(runner, request.runner_pid, self.device, admitted.plan, arena, runner_time)
             evaluation = RunnerEvaluation(
@@ -135,11 +139,11 @@ class Judge:
         )
         if request.is_reference and "time" in request.stages:
             admitted.reference_s = admitted.reference_s or runner_time.used_s
-            if self.device == "cuda":
-                working_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-                admitted.working_bytes = max(admitted.working_bytes, working_bytes)
+            if self.memory:
+                self.memory.note_working_bytes()
             learnt["admission"] = pickle.dumps(admitted)
-        self._release_memory()
+        if self.memory:
+            self.memory.end_evaluation()
         return result.model_copy(update=learnt)
 
     def _run_stages(self, evaluation: RunnerEvaluation, request: Evaluate) -> EvaluationResult:
@@ -199,26 +203,3 @@ class Judge:
             yield
         finally:
             self.supervisor.send(PauseBuilds(on=False))
-
-    def _reserve_memory(self) -> None:
-        """Torch keeps what is freed, so a runner that then takes all free memory can't starve the judge."""
-        if self.device == "cuda":
-            if working_bytes := self.admitted.working_bytes:
-                wanted = working_bytes + loop_bytes(self.admitted.plan, self.device) + COMPARISON_BYTES
-                torch.empty(wanted, dtype=torch.uint8, device="cuda")
-            torch.cuda.reset_peak_memory_stats()
-
-    def _memory_is_scarce(self) -> bool:
-        needed = self.admitted.profile.workspace_bytes + self.admitted.plan.total_bytes
-        return self.device == "cuda" and torch.cuda.mem_get_info()[0] < AMPLE_MEMORY_FACTOR * needed
-
-    def _release_memory(self) -> None:
-        if self.device == "cuda" and _idle_gpu_bytes() > IDLE_GPU_BYTES:
-            torch.cuda.empty_cache()
-            if _idle_gpu_bytes() > PINNED_GPU_BYTES:
-                self.generator.draws.clear()
-                torch.cuda.empty_cache()
-
-
-def _idle_gpu_bytes() -> int:
-    return torch.cuda.memory_reserved() - torch.cuda.memory_allocated()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from agent_env.records import Device
-from agent_env.sandbox.contract.stages import Need
 from agent_env.sandbox.worker.profiles import TaskSetup
 from agent_env.sandbox.worker.task_queue import TaskQueue
 
@@ -16,18 +15,22 @@ QUIET_WAIT_S = 3.0
 class DeviceLock:
     """A worker has one runner at a time, so a stage that needs a share of the device is given all of it."""
 
-    def __init__(self, lock_fds: list[int], before_release: Callable[[], None], notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, lock_fds: list[int], before_release: Callable[[bool], None], notify: Callable[[str], None]
+    ) -> None:
+        """`before_release` is told whether the next turn is for the same task."""
         self._queue, self._lock_fds = TaskQueue(), dict(zip(("cpu", "cuda"), lock_fds, strict=False))
         self._before_release, self._notify, self._has_told = before_release, notify, False
 
     @contextmanager
-    def hold(self, setup: TaskSetup, need: Need) -> Iterator[None]:
-        with self._queue.turn(setup.key):
+    def hold(self, setup: TaskSetup, since: float) -> Iterator[None]:
+        """`since` is when the work began, on the monotonic clock. It gives the place in the queue."""
+        with self._queue.turn(setup.key, since):
             self._wait_for_other_processes(setup.device)
             try:
                 yield
             finally:
-                self._before_release()
+                self._before_release(self._queue.stays_with_the_task())
                 fcntl.flock(self._lock_fds[setup.device], fcntl.LOCK_UN)
 
     def _wait_for_other_processes(self, device: Device) -> None:

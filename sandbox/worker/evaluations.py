@@ -19,11 +19,12 @@ from agent_env.sandbox.contract.messages import (
     JudgeFailed,
     PauseBuilds,
     Program,
+    Rest,
     Stalled,
 )
 from agent_env.sandbox.contract.stages import EvaluationStage
 from agent_env.sandbox.worker.exits import failure_of_exit, last_output, was_killed
-from agent_env.sandbox.worker.processes import Processes, SandboxedProcess, WorkerBroken
+from agent_env.sandbox.worker.processes import START_S, Processes, SandboxedProcess, WorkerBroken
 from agent_env.sandbox.worker.profiles import TaskProfile, TaskSetup
 from agent_env.sandbox.worker.progress import Progress
 from agent_env.sandbox.worker.runners import Runners
@@ -39,6 +40,18 @@ class WarmJudge:
     setup: TaskSetup
     process: SandboxedProcess
     profile: TaskProfile
+    may_pool_inputs: bool = True
+    has_rested: bool = True
+
+    def rest(self) -> None:
+        if not self.has_rested and self.process.exit_code is None:
+            self.process.channel.deadline = time.monotonic() + START_S
+            try:
+                self.process.channel.send(Rest())
+                self.process.channel.receive(Rest)
+            except ChannelError:
+                self.process.end()
+        self.has_rested = True
 
 
 @dataclass(frozen=True)
@@ -131,9 +144,13 @@ class Evaluator:
             with suppress(ChannelError):  # the judge will find it gone
                 runner.channel.send(program.model_copy(update={"traced": traced}), [tracing.memory.fd] * traced)
             request = Evaluate(
-                stages=tuple(stages), is_reference=program.is_reference, runner_pid=runner.pid, deadlines=deadlines
+                stages=tuple(stages),
+                is_reference=program.is_reference,
+                runner_pid=runner.pid,
+                deadlines=deadlines,
+                may_pool_inputs=judge.may_pool_inputs,
             )
-            channel = judge.process.channel
+            channel, judge.has_rested = judge.process.channel, False
             channel.deadline = time.monotonic() + deadlines.run_s + self.limits.task_s
             try:
                 channel.send(request, [judges_end.fileno()])

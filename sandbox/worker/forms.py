@@ -2,15 +2,14 @@
 
 import itertools
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 
 from agent_env.records import BaselineMode, Failure, Timing
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
 from agent_env.sandbox.contract.compiling import Compiled, CompileReference, UseDevice
 from agent_env.sandbox.contract.messages import Discovered, EvaluationResult
-from agent_env.sandbox.contract.stages import Need
 from agent_env.sandbox.worker.baselines import BASELINE_STAGES, confirmed_undisturbed, time_reference
 from agent_env.sandbox.worker.context import WorkerContext
 from agent_env.sandbox.worker.evaluations import Evaluated
@@ -37,6 +36,8 @@ class FormTimer:
         self._cache = b""
         """Inductor's, from the first runner that compiled. The later ones then run the same kernels."""
         self._first_runs: dict[BaselineMode, Evaluated] = {}
+        # It needs the device a dozen times, and under load would spend minutes at the back of the queue.
+        self._take_turn = partial(worker.lock.hold, setup, time.monotonic())
 
     def time(self, forms: Sequence[BaselineMode]) -> None:
         for form in forms:
@@ -54,7 +55,7 @@ class FormTimer:
         timed = time_reference(partial(next, runs), device, self._limits.compile_s)
         if timed.form.timing:
             return timed.form
-        with self._worker.lock.hold(self._setup, Need.SHARE):
+        with self._take_turn():
             self._worker.evaluator.run_control(self._worker.judges.of(self._setup))
         if form == "compile":
             cause = " ".join(timed.form.left_out.split())[:SHOWN_CHARS]
@@ -83,11 +84,11 @@ class FormTimer:
         """With `alone` it has the device and its memory to itself, from start to end."""
         worker, device = self._worker, self._setup.device
         runner = worker.processes.spawn("compiling_runner", device == "cuda") if "compile" in form else None
-        with _Hold(worker, self._setup, runner) as hold:
+        with _Hold(self._take_turn, worker.evaluator.runners.parked, runner) as hold:
             try:
                 if alone:
                     hold.take()
-                    worker.judges.dismiss_down_to(0)
+                    worker.judges.alone(self._setup)
                 if runner and (failed := self._compile(runner, form, hold, alone)):
                     return failed
                 hold.take()
@@ -135,20 +136,24 @@ class FormTimer:
 class _Hold(ExitStack):
     """The device's lock, which a compiling runner takes and gives back as often as it needs to."""
 
-    def __init__(self, worker: WorkerContext, setup: TaskSetup, runner: SandboxedProcess | None) -> None:
+    def __init__(
+        self,
+        take_turn: Callable[[], AbstractContextManager[None]],
+        parked: set[SandboxedProcess],
+        runner: SandboxedProcess | None,
+    ) -> None:
         super().__init__()
-        self._lock, self._setup = worker.lock, setup
-        self._runner, self._parked, self._is_held = runner, worker.evaluator.runners.parked, False
+        self._take_turn, self._parked, self._runner, self._is_held = take_turn, parked, runner, False
 
     def take(self) -> None:
         if not self._is_held:
-            self.enter_context(self._lock.hold(self._setup, Need.WHOLE))
+            self.enter_context(self._take_turn())
             self._is_held = True
             self._parked.discard(self._runner)
             self._allow_pauses(False)
 
     def give_back(self) -> None:
-        if self._runner and self._setup.device == "cuda":
+        if self._runner and self._runner.policy.gpu:
             self._parked.add(self._runner)
         self._is_held = False
         self._allow_pauses(True)

@@ -75,7 +75,7 @@ class JobState:
     def running(self, *stages: Stage, waits: bool = True) -> Iterator[None]:
         """Holds what these stages need of the device, or else a seat. `waits` is False for work on the side."""
         asked, need = time.monotonic(), need_of(stages)
-        with self.worker.lock.hold(self.setup, need) if need else self.worker.seats:
+        with self.worker.lock.hold(self.setup, self.received) if need else self.worker.seats:
             self.queue_s += ((began := time.monotonic()) - asked) * waits
             try:
                 yield

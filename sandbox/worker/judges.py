@@ -37,10 +37,24 @@ class Judges:
 
     def of(self, setup: TaskSetup) -> WarmJudge:
         """Raises a `task_error` if the task is unfit."""
+        self.rest(but=setup)
         # Taken out and put back, so that they stay in the order of their last use. One that fell is left out.
         self._judges = {key: kept for key, kept in self._judges.items() if kept.process.exit_code is None}
         self._judges[setup.key] = judge = self._judges.pop(setup.key, None) or self._new_judge(setup)
         return judge
+
+    def alone(self, setup: TaskSetup) -> WarmJudge:
+        """A new one, which leaves a runner all the memory that it can."""
+        self.dismiss_down_to(0)
+        judge = self.of(setup)
+        judge.rest()
+        judge.may_pool_inputs = False
+        return judge
+
+    def rest(self, but: TaskSetup | None = None) -> None:
+        for key, judge in self._judges.items():
+            if not but or key != but.key:
+                judge.rest()
 
     def adopt_stored_profile(self, setup: TaskSetup) -> None:
         """If this worker's own baseline is unconfirmed, and another worker has since confirmed one."""

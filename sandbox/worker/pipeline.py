@@ -50,8 +50,9 @@ def run_job(job: Job[Any], worker: WorkerContext, options: ScoringOptions, recei
         case BaselineJob():
             return _verdict_of(_time_baseline, JobState(worker, options, job.task, "", received))
         case PrepareJob():
-            state = JobState(worker, options, job.task, "", received)
-            worker.background.start(job.task.sha256, partial(_verdict_of, _prepare, state))
+            # Its place in the device's queue dates from its start, or a backlog would go before every submission.
+            new_state = partial(JobState, worker, options, job.task, "")
+            worker.background.start(job.task.sha256, lambda: _verdict_of(_prepare, new_state(time.monotonic())))
             return Receipt(machine=worker.machine)
         case CompileJob():
             state = JobState(worker, options, job.task, job.kernel_code, received)

@@ -112,6 +112,13 @@ class Supervisor:
         evaluator = Evaluator(processes, headers.support_library, operators_of(toolchain))
         profiles = Profiles(machine, config.options.limits, self._ask_store)
         rates = DeviceRates(machine, self._ask_store, partial(measure_rates, processes))
+        judges = Judges(machine, evaluator, profiles, rates)
+
+        def before_release(task_goes_on: bool) -> None:
+            if not task_goes_on:
+                judges.rest()
+            evaluator.runners.settle()
+
         return WorkerContext(
             machine=machine,
             processes=processes,
@@ -120,8 +127,8 @@ class Supervisor:
             seats=threading.Semaphore(config.jobs),
             background=Background(background_threads(config), self._give_up),
             notify=self._notify,
-            lock=DeviceLock(lock_fds, evaluator.runners.settle, self._notify),
-            judges=Judges(machine, evaluator, profiles, rates),
+            lock=DeviceLock(lock_fds, before_release, self._notify),
+            judges=judges,
             evaluator=evaluator,
         )
 

@@ -1,6 +1,11 @@
 import itertools
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
-from agent_env.sandbox.judge.input_generator import InputCache
+import pytest
+
+from agent_env.sandbox.judge.input_generator import InputCache, InputGenerator
 from tests.kernels import solution, task
 
 
@@ -24,6 +29,34 @@ def test_what_may_have_leaked_is_never_used_again():
     first = {cache.take(0) for _ in range(10)}
     cache.next_runner(may_have_leaked=True)
     assert not first & {cache.take(0) for _ in range(10)}
+
+
+def test_pools_that_are_widened_for_a_group_fit_their_room_and_are_empty_afterwards():
+    sizes = {"input_bytes": 100 << 20, "written_bytes": 0, "output_bytes": (100 << 20,)}
+    generator = InputGenerator(SimpleNamespace(device="cpu"), SimpleNamespace(**sizes, tolerances={(): []}, answer_s=1))
+    generator.cases.make = generator.draws.make = lambda _: object()
+    assert generator.widen_pools(199 << 20, calls=1) == 0
+    assert generator.widen_pools(9050 << 20, calls=8) == 9000 << 20
+    assert (generator.cases.room, generator.draws.room) == (40, 10)
+
+    def one_runner():
+        seen = {pool.take(0) for pool in (generator.cases, generator.draws) for _ in range(5)}
+        generator.next_runner(may_have_leaked=False)
+        return seen
+
+    assert len((first := one_runner()) & one_runner()) == 8
+    generator.narrow_pools()
+    assert not first & one_runner()
+
+
+@pytest.mark.gpu
+def test_a_kernel_gets_the_memory_that_its_judge_had_filled_with_inputs(envs):
+    large = task("return x * 2", f"torch.randn({1 << 14}, {1 << 13})")
+    most = "self.scratch = torch.empty(torch.cuda.mem_get_info()[1] // 2, dtype=torch.uint8, device='cuda')"
+    codes = [solution("return affine(x, 2)", init=init, device="cuda") for init in ("pass", most, "self.unused = 0")]
+    with ThreadPoolExecutor(len(codes)) as pool:
+        verdicts = list(pool.map(partial(envs("cuda").score, large), codes))
+    assert [each.status for each in verdicts] == ["correct"] * 3, [each.feedback for each in verdicts]
 
 
 def test_a_plainly_wrong_kernel_is_refused_before_it_is_timed(cpu):

@@ -97,13 +97,13 @@ def test_a_tasks_submissions_go_together_but_not_for_ever():
 def test_the_queue_serves_one_at_a_time_in_that_order():
     queue, served = TaskQueue(), []
 
-    def wait(name):
-        with queue.turn(name[0]):
-            served.append(name)
+    def wait(name, since):
+        with queue.turn(name[0], since):
+            served.append((name, queue.stays_with_the_task()))
 
-    with ThreadPoolExecutor(5) as pool, queue.turn("a"):
-        for count, name in enumerate(["b1", "a1", "c1", "b2", "a2"], 1):
-            pool.submit(wait, name)
+    with ThreadPoolExecutor(6) as pool, queue.turn("a", 0):
+        for count, (name, since) in enumerate({"b1": 2, "a1": 3, "c1": 4, "b2": 5, "a2": 6, "older": 1}.items(), 1):
+            pool.submit(wait, name, since)
             wait_until(lambda count=count: len(queue._waiting) == count)
         assert not served
-    assert served == ["a1", "a2", "b1", "b2", "c1"]
+    assert served == [("a1", True), ("a2", False), ("older", False), ("b1", True), ("b2", False), ("c1", False)]

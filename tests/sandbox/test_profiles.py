@@ -4,6 +4,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -79,7 +80,7 @@ def test_a_form_and_its_graph_confirm_each_other_if_they_agree(times_us, expecte
     left, profile = {form: [*each] for form, each in times_us.items()}, TaskProfile()
     profile.forms["eager"] = FormResult(timing=timing(1000))
     profiles = SimpleNamespace(add_form=lambda _, profile, form, result: profile.forms.update({form: result}))
-    worker = SimpleNamespace(evaluator=SimpleNamespace(limits=Limits()), profiles=profiles)
+    worker = SimpleNamespace(evaluator=SimpleNamespace(limits=Limits()), profiles=profiles, lock=Mock())
     FormTimer(worker, TaskSetup(TASK, "cuda", tf32=False), profile).time(list(times_us))
     assert [profile.forms[form].timing.call_us for form in times_us] == expected
     assert not any(left.values())

@@ -6,7 +6,7 @@ from agent_env.records import Advice, Failure, KernelTime
 from agent_env.sandbox.contract.messages import Deadlines, EvaluationResult
 from agent_env.sandbox.contract.rules import stall_limit_s, warm_up_limit_s
 from agent_env.sandbox.contract.stages import EvaluationStage
-from agent_env.sandbox.worker.evaluations import Evaluated
+from agent_env.sandbox.worker.evaluations import Evaluated, WarmJudge
 from agent_env.sandbox.worker.exits import with_last_output
 from agent_env.sandbox.worker.job_state import JobState
 from agent_env.sandbox.worker.probed_runs import repeated_if_disturbed
@@ -52,16 +52,14 @@ def _run_submission(state: JobState) -> Evaluated:
     """A failure is only returned as the submission's once the reference has run in its place."""
     judges, evaluator = state.worker.judges, state.worker.evaluator
 
-    def once() -> Evaluated:
-        judge = judges.of(state.setup)
+    def once(judge: WarmJudge) -> Evaluated:
         run = partial(evaluator.run, judge, state.program(), SUBMISSION_STAGES, _deadlines(state, judge.profile))
         return repeated_if_disturbed(evaluator.runners.probes, state.device, run)
 
-    run = once()
-    if run.judge_failed or (judges.warm > 1 and run.result.memory_was_scarce and run.says_out_of_memory):
-        # A judge may fall by chance, and either side may have lacked the other judges' memory. So once more afresh.
-        judges.dismiss_down_to(0)
-        run = once()
+    run = once(judges.of(state.setup))
+    if run.judge_failed or (run.result.memory_was_scarce and run.says_out_of_memory):
+        # A judge may fall by chance, and either side may have lacked the memory that judges keep. So once more afresh.
+        run = once(judges.alone(state.setup))
     # It wants a build, or a kernel that is compiled at its launch was refused. The device has no part in either.
     left_at_a_build = run.report and (not run.report.failure or run.report.failure.status == "compile_error")
     timed_out = run.result.failure is not None and run.result.failure.status == "timeout"
