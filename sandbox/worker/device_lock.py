@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from agent_env.records import Device
 from agent_env.sandbox.worker.profiles import TaskSetup
-from agent_env.sandbox.worker.task_queue import TaskQueue
+from agent_env.sandbox.worker.task_queue import MOST_IN_A_ROW, TaskQueue
 
 QUIET_WAIT_S = 3.0
 
@@ -15,23 +15,34 @@ QUIET_WAIT_S = 3.0
 class DeviceLock:
     """A worker has one runner at a time, so a stage that needs a share of the device is given all of it."""
 
-    def __init__(
-        self, lock_fds: list[int], before_release: Callable[[bool], None], notify: Callable[[str], None]
-    ) -> None:
-        """`before_release` is told whether the next turn is for the same task."""
+    def __init__(self, lock_fds: list[int], after_turn: Callable[[bool], None], notify: Callable[[str], None]) -> None:
+        """`after_turn` is told whether this worker keeps the device for the same task."""
         self._queue, self._lock_fds = TaskQueue(), dict(zip(("cpu", "cuda"), lock_fds, strict=False))
-        self._before_release, self._notify, self._has_told = before_release, notify, False
+        self._after_turn, self._notify, self._has_told = after_turn, notify, False
+        self._held: Device | None = None
+        self._turns = 0
 
     @contextmanager
     def hold(self, setup: TaskSetup, since: float) -> Iterator[None]:
         """`since` is when the work began, on the monotonic clock. It gives the place in the queue."""
         with self._queue.turn(setup.key, since):
+            if self._held and self._held != setup.device:
+                self._release(self._held)
             self._wait_for_other_processes(setup.device)
+            self._held, self._turns = setup.device, self._turns + 1
             try:
                 yield
             finally:
-                self._before_release(self._queue.stays_with_the_task())
-                fcntl.flock(self._lock_fds[setup.device], fcntl.LOCK_UN)
+                # Within a group the judge keeps memory, which another process would then lack.
+                if self._queue.stays_with_the_task() and self._turns < MOST_IN_A_ROW:
+                    self._after_turn(True)
+                else:
+                    self._release(setup.device)
+
+    def _release(self, device: Device) -> None:
+        self._after_turn(False)
+        self._held, self._turns = None, 0
+        fcntl.flock(self._lock_fds[device], fcntl.LOCK_UN)
 
     def _wait_for_other_processes(self, device: Device) -> None:
         """Processes that share a device wait for one another all the time, so only the first long wait is told."""

@@ -114,7 +114,7 @@ class Supervisor:
         rates = DeviceRates(machine, self._ask_store, partial(measure_rates, processes))
         judges = Judges(machine, evaluator, profiles, rates)
 
-        def before_release(task_goes_on: bool) -> None:
+        def after_turn(task_goes_on: bool) -> None:
             if not task_goes_on:
                 judges.rest()
             evaluator.runners.settle()
@@ -127,7 +127,7 @@ class Supervisor:
             seats=threading.Semaphore(config.jobs),
             background=Background(background_threads(config), self._give_up),
             notify=self._notify,
-            lock=DeviceLock(lock_fds, before_release, self._notify),
+            lock=DeviceLock(lock_fds, after_turn, self._notify),
             judges=judges,
             evaluator=evaluator,
         )

@@ -13,7 +13,9 @@ from agent_env import KernelEnv
 from agent_env.sandbox.contract.slots import MAX_JUDGES, slots_of
 from agent_env.sandbox.host.launch import FREE_UIDS, MAX_JOBS
 from agent_env.sandbox.judge.evaluation import FIRST_CALLS
+from agent_env.sandbox.worker.device_lock import DeviceLock
 from agent_env.sandbox.worker.runners import Runners
+from agent_env.sandbox.worker.task_queue import MOST_IN_A_ROW
 from agent_env.sandbox.worker.zygote import Warm
 from tests.kernels import behaviour, drift_task, new_canary, solution, task
 from tests.rigs.processes import dawdler, named, parents, slow_to_import, start_of, state_of, wait_until
@@ -136,6 +138,23 @@ def test_a_reference_that_fails_as_a_submission_is_found_out_once(envs, device):
     first, second = (envs(device).validate(fails_there) for _ in range(2))
     assert (first.status, "fails as a submission" in first.cause) == ("task_error", True)
     assert second.cause == first.cause
+
+
+def test_another_process_gets_the_device_only_after_the_judges_have_rested(tmp_path, monkeypatch):
+    events, real, setup = [], fcntl.flock, SimpleNamespace(key="task", device="cpu")
+    monkeypatch.setattr(fcntl, "flock", lambda fd, how: (how == fcntl.LOCK_UN and events.append("free"), real(fd, how)))
+
+    def wait():
+        with lock.hold(setup, 1):
+            pass
+
+    with open(tmp_path / "lock", "w") as file:
+        lock = DeviceLock([file.fileno()], lambda goes_on: events.append("kept" if goes_on else "rest"), print)
+        with ThreadPoolExecutor(MOST_IN_A_ROW + 1) as pool, lock.hold(setup, 0):
+            for _ in range(MOST_IN_A_ROW + 1):
+                pool.submit(wait)
+            wait_until(lambda: len(lock._queue._waiting) > MOST_IN_A_ROW)
+    assert events == [*["kept"] * (MOST_IN_A_ROW - 1), "rest", "free", "kept", "rest", "free"]
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def run_once(state: JobState, observer: Observer | None, builds: Mapping[str, Bu
     )
     with ExitStack() as held:
         if not program:
-            held.enter_context(state.running("script"))
+            _take_the_device(state, held)
         process = held.enter_context(
             processes.spawn("observed_script" if program else "script", state.device == "cuda")
         )
@@ -69,6 +69,12 @@ def run_once(state: JobState, observer: Observer | None, builds: Mapping[str, Bu
     return ScriptRun(report, failure, last_output(process))
 
 
+def _take_the_device(state: JobState, held: ExitStack) -> None:
+    held.enter_context(state.running("script"))
+    # The task's judge may have filled spare memory with inputs, and a script gets no second try.
+    state.worker.judges.rest()
+
+
 def _stall_s(state: JobState) -> float:
     profile = known_profile(state)
     return max(SCRIPT_STALL_S, stall_limit_s(state.limits.run_s), profile.slow_call_s if profile else 0.0)
@@ -83,7 +89,7 @@ def _observed(state: JobState, process: SandboxedProcess, held: ExitStack, left_
     """NVIDIA's tools start a Python of their own, which takes seconds to import torch and needs no device for that."""
     if isinstance(answer := process.channel.receive(ObserverWaits, ScriptReport), ScriptReport):
         return answer
-    held.enter_context(state.running("script"))
+    _take_the_device(state, held)
     held.callback(process.end)  # before the device is given back
     process.channel.deadline = time.monotonic() + left_s
     process.channel.send(answer)
