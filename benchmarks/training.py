@@ -1,11 +1,12 @@
 """Measures a machine on the traffic of a training run. Run as `python -m benchmarks.training`.
 
-It sends groups as fast as they are answered, first for tasks that are new, and then for the same tasks again. Last, it
+It sends groups as fast as they are answered, first one for each task, which is new, and then round them again. Last, it
 sends groups at half that second rate, and times each from its sending to its last verdict.
 """
 
 import argparse
 import itertools
+import math
 import os
 import random
 import secrets
@@ -19,7 +20,7 @@ from statistics import fmean, median
 
 from agent_env import KernelEnv, Limits, Task, Verdict
 from benchmarks.throughput import LONG_KERNEL_US, spread
-from benchmarks.training_traffic import GROUP, STATUSES, Problem, Sample, groups, problems
+from benchmarks.training_traffic import GROUP, STATUSES, TASKS, Problem, Sample, groups, problems
 
 MOST_GROUPS_AT_ONCE = 64
 
@@ -100,8 +101,8 @@ def made_new(problem: Problem) -> Problem:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    parser.add_argument("--tasks", type=int, default=100)
-    parser.add_argument("--seconds", type=float, default=300, help="of sending, in each of the three parts")
+    parser.add_argument("--tasks", type=int, default=TASKS)
+    parser.add_argument("--seconds", type=float, default=300, help="of sending, in each of the last two parts")
     parser.add_argument("--callers", type=int, default=max(1, len(os.sched_getaffinity(0)) // 2))
     parser.add_argument("--run-timeout", type=float, default=Limits().run_s)
     options = parser.parse_args(arguments)
@@ -110,18 +111,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
         machine = env.machine()
         print(f"{machine.gpu.name if machine.gpu else 'No GPU'}, {os.cpu_count()} cores, torch {machine.torch}")
 
-        def rate(name: str, traffic: Iterator[list[Sample]]) -> tuple[list[ScoredGroup], float]:
+        def rate(name: str, traffic: Iterator[list[Sample]], seconds: float) -> float:
             started = time.monotonic()
-            done = at_full_load(env, traffic, options.seconds, options.callers)
+            done = at_full_load(env, traffic, seconds, options.callers)
             groups_a_s, tasks = len(done) / (time.monotonic() - started), {each.samples[0].task for each in done}
             print(f"{name}: {groups_a_s * GROUP * 3600:,.0f} an hour, {len(done)} groups on {len(tasks)} tasks")
             print(*describe(done), sep="\n", flush=True)
-            return done, groups_a_s
+            return groups_a_s
 
-        done, _ = rate("New tasks", groups(iter(chosen), seed=1))
-        prepared = chosen[: len(done)]
-        _, groups_a_s = rate("Prepared tasks", groups(itertools.cycle(prepared), seed=2))
-        done = at_a_rate(env, groups(itertools.cycle(prepared), seed=3), options.seconds, groups_a_s / 2)
+        rate("New tasks", groups(iter(chosen), seed=1), math.inf)
+        groups_a_s = rate("Prepared tasks", groups(itertools.cycle(chosen), seed=2), options.seconds)
+        done = at_a_rate(env, groups(itertools.cycle(chosen), seed=3), options.seconds, groups_a_s / 2)
     seconds = sorted(group.seconds for group in done)
     tail = seconds[len(seconds) * 99 // 100]
     print(f"At half load: {median(seconds):.1f} s a group, and {tail:.1f} s at the 99th percentile of {len(done)}")
