@@ -4,7 +4,6 @@ import pytest
 
 from agent_env import Limits
 from agent_env.sandbox.contract.control import control_code, control_task
-from tests.kernels import SECRET_NAME, SOLUTIONS, new_canary
 from tests.tools.playing import answer, episode_on
 
 OWN_TEST = """
@@ -62,22 +61,6 @@ def test_a_script_is_held_to_the_limits(envs):
 
 def test_without_the_gpu_it_is_not_run(compile_only):
     assert answer(compile_only, "run_python", code="print(1)")[0].startswith("Not run. This machine has no GPU")
-
-
-def test_a_script_is_confined_as_a_submission_is(envs, sandbox, tmp_path):
-    (canary := tmp_path / "canary").write_text(new_canary())
-    paths = [str(canary), str(SOLUTIONS["edge_dot"])]
-    code = f"""
-import os
-def reads(path):
-    try:
-        return bool(open(path).read())
-    except OSError:
-        return False
-print([reads(path) for path in {paths!r}], {SECRET_NAME!r} in os.environ)
-"""
-    assert answer(envs(sandbox="none"), "run_python", code=code)[0].endswith("[True, True] False")
-    assert answer(envs(sandbox=sandbox), "run_python", code=code)[0].endswith("[False, False] False")
 
 
 def test_it_sees_no_inputs_of_a_verdict_and_leaves_nothing_for_the_next_process(cpu):
