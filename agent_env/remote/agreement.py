@@ -27,7 +27,7 @@ def agree(url: str, named: Mapping[str, Any]) -> ServerInfo:
     theirs = flat(info.terms.model_dump() | {"limits": dict(info.terms.limits)})
     if clashes := [f"{name}={theirs[name]}, not {value}" for name, value in named.items() if theirs[name] != value]:
         raise InputError(
-            f"the server at {url} scores with {', and '.join(clashes)}. Leave that out, or give it to the server."
+            f"the server at {url} scores with {', and '.join(clashes)}. Start it with that, or use its terms."
         )
     if info.version != VERSION:
         log.warning("The server has version %s, and this client %s: a prompt may differ.", info.version, VERSION)

@@ -8,6 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
+from agent_env.formulas import DEFAULT
 from agent_env.quoting import printable
 from agent_env.reports.charts import Dot, charts_of
 from agent_env.reports.histograms import on_one_axis
@@ -53,6 +54,8 @@ def print_progress(report: Report, console: Console) -> None:
 def _print(report: Report, parts: Iterable[Part], console: Console) -> None:
     with console.capture() as captured:
         console.print(_text(f"Report on {', '.join(run.name for run in report.runs)}", "bold"))
+        if report.reward_formula != DEFAULT:
+            console.print(_text(f"Rewards are by the formula {report.reward_formula}."))
         for warning, _, leads in with_episodes(report):
             console.print(_text(f"Warning: {warning}", "yellow"))
             if leads:

@@ -8,6 +8,7 @@ from agent_env.episode import Episode, Submission
 from agent_env.records import Pay, Record, Task, Verdict
 from agent_env.runs.played import Message, Origin, stored_episode, stored_submission
 from agent_env.runs.recorder import RunRecorder
+from agent_env.sandbox.contract.control import control_task
 
 # Beyond this, a reader of JSON may round it.
 MOST_STEPS = 2**53
@@ -28,7 +29,8 @@ class Recording:
         self._recorder, self._pay = recorder, pay
 
     async def keep_verdict(self, task: Task, code: str, origin: Origin, verdict: Verdict) -> None:
-        if self._recorder:
+        # `doctor` sends the control, which no model wrote.
+        if self._recorder and task != control_task():
             submission = Submission(kernel_code=code, verdict=verdict)
             await self._recorder.arecord((task, stored_submission(task, submission, origin)))
 

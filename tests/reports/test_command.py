@@ -72,3 +72,9 @@ def test_the_manual_names_every_field():
     assert [
         name for record in (Report, RunReport, Counts) for name in record.model_fields if f"`{name}`" not in text
     ] == []
+
+
+def test_a_formula_that_is_asked_for_is_named(run):
+    print_report(report_run([run], reward="kevin"), Console(file=(text := io.StringIO()), width=100))
+    assert "Rewards are by the formula kevin." in text.getvalue()
+    assert "Rewards are by" not in printed(run)

@@ -10,6 +10,7 @@ import pytest
 
 from agent_env import KernelEnv, export_run, report_run, rescore
 from agent_env.runs.rewards import stored_episode_reward
+from agent_env.sandbox.contract.control import control_task
 from tests.rigs.processes import wait_until
 from tests.runs.samples import TASK, stored, verdict
 from tests.serving.process import serving
@@ -40,6 +41,8 @@ def test_a_bare_request_is_an_episode_that_every_reader_takes(server, run, tmp_p
     for code in ("correct", "incorrect \ud800", "infra_error"):
         server.score(code, step=3, group="\N{SNOWMAN}")
     server.post("/v1/validate", {"task": TASK.id})
+    with KernelEnv(server=server.url) as doctor:
+        assert doctor.score(control_task(), "correct").status == "correct"
     episodes = stored(run)
     assert [stored_episode_reward(each) for each in episodes] == [PAID, 0, None]
     assert {(each.source_step, each.group_id) for each in episodes} == {(3, "square, step 3, \N{SNOWMAN}")}
