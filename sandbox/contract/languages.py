@@ -1,6 +1,7 @@
 """The languages that an episode can ask for. Imports no torch."""
 
 from dataclasses import dataclass
+from importlib.metadata import Distribution, distributions
 
 from agent_env.records import Language
 from agent_env.sandbox.contract.builds import LOAD_INLINE
@@ -12,6 +13,9 @@ class LanguageSpec:
     backend: str
     packages: tuple[str, ...] = ()
     """Any one of these distributions provides it, and pip installs the first. With none, nvcc is enough."""
+
+    def installed(self) -> Distribution | None:
+        return next((each for name in self.packages for each in distributions(name=name)), None)
 
 
 LANGUAGES: dict[Language, LanguageSpec] = {

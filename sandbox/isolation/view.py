@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from agent_env.sandbox.contract.languages import LANGUAGES
+
 SYSTEM = ("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/include", "/usr/share")
 LEGACY_ROOTS = ("/bin", "/sbin", "/lib", "/lib64")
 LOCAL_SYSTEM = ("/usr/local/bin", "/usr/local/lib", "/usr/local/include", "/usr/local/nvidia")
@@ -31,6 +33,8 @@ def readable_paths(compiler: str, cuda_home: Path | None) -> list[Path]:
     paths += [
         Path(spec.origin).parents[1] for name in PACKAGES if (spec := importlib.util.find_spec(name)) and spec.origin
     ]
+    # A language that the machine is said to have may lie outside the environment, as on PYTHONPATH.
+    paths += [Path(str(found.locate_file(""))) for spec in LANGUAGES.values() if (found := spec.installed())]
     paths += [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder.startswith("/")]
     paths += _driver_folders()
     if cuda_home:

@@ -1,6 +1,5 @@
 """Finds out what a worker scores on."""
 
-import importlib.metadata
 import platform
 import re
 from pathlib import Path
@@ -43,8 +42,8 @@ def inspect_machine(processes: Processes, toolchain: Toolchain, plugins: tuple[s
 def _languages(toolchain: Toolchain) -> dict[str, str]:
     found: dict[str, str] = {}
     for language, spec in LANGUAGES.items():
-        versions = (each.version for name in spec.packages for each in importlib.metadata.distributions(name=name))
-        version = next(versions, None) if spec.packages else toolchain.nvcc_version
+        installed = spec.installed()
+        version = (installed and installed.version) if spec.packages else toolchain.nvcc_version
         if version and (toolchain.nvcc_version or spec.backend != LOAD_INLINE):
             found[language] = version
     return found

@@ -1,7 +1,6 @@
 """The example solutions in other languages than plain CUDA, and their planted mistakes."""
 
 import tomllib
-from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ EXAMPLES = {(path.parent.name, path.stem): path for path in sorted(ROOT.glob("ex
 
 
 def needs(language):
-    installed = any(any(distributions(name=name)) for name in LANGUAGES[language].packages)
+    installed = LANGUAGES[language].installed()
     return pytest.mark.skipif(not installed, reason=f"no {language}: `make test-languages` installs it")
 
 

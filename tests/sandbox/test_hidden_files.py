@@ -62,6 +62,20 @@ def test_they_are_hidden_in_a_clone_or_another_copy_that_lies_among_the_librarie
 
 
 @pytest.mark.slow
+def test_a_language_outside_the_environment_can_be_read_and_the_rest_of_the_path_cannot(tmp_path, monkeypatch):
+    (metadata := tmp_path / "site/tilelang-1.0.dist-info/METADATA").parent.mkdir(parents=True)
+    metadata.write_text("Name: tilelang\nVersion: 1.0\n")
+    files = [tmp_path / "site/tilelang.py", tmp_path / "project/notes.py"]
+    for file in files:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("# text")
+    tmp_path.chmod(0o755)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(str(file.parent) for file in files), prepend=os.pathsep)
+    with KernelEnv(device="cpu", sandbox="local", reuse="builds") as env:
+        assert (env.machine().languages["tilelang"], readable(env, files)) == ("1.0", files[:1])
+
+
+@pytest.mark.slow
 def test_a_cache_that_lies_among_the_libraries_is_hidden_too(monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(cache_folder()), prepend=":")
     with NamedTemporaryFile("w", dir=cache_folder()) as canary:
