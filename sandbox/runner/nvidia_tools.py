@@ -24,6 +24,8 @@ from agent_env.sandbox.runner.nvidia_reports import (
 
 STANDALONE = Path(standalone.__file__).read_text()
 MAX_LAUNCHES = 16
+# Triton starts ldconfig, ptxas and a C compiler, which the tools would otherwise follow.
+ONLY_THE_PROGRAM = ("--target-processes", "application-only")
 NCU_OPTIONS = (
     # By default it locks the GPU's clocks, and if it were killed they would stay so for every later timing.
     *("--clock-control", "none"),
@@ -71,7 +73,7 @@ def _run_under(
     (home / f"{SUBMISSION_MODULE}.py").write_text(program.code, encoding="utf-8")
     (main := home / "standalone.py").write_text(STANDALONE)
     log = home / "observer.log"
-    command = [script.executable, *options, "--log-file", str(log), sys.executable, str(main)]
+    command = [script.executable, *ONLY_THE_PROGRAM, *options, "--log-file", str(log), sys.executable, str(main)]
     # The sandbox has no network, not even to itself.
     over_sockets = {f"NV_COMPUTE_{tool}_LOCAL_CONNECTION_OVERRIDE": "uds" for tool in ("PROFILER", "SANITIZER")}
     environment = {**os.environ, **over_sockets, "TORCHDYNAMO_DISABLE": "1", **variables}

@@ -22,7 +22,8 @@ torch::Tensor run(torch::Tensor input) {{
     return output;
 }}
 """
-ext = load_inline("flawed", "torch::Tensor run(torch::Tensor input);", source, ["run"], extra_cuda_cflags={flags})
+declaration = "torch::Tensor run(torch::Tensor input);"
+ext = load_inline("flawed", declaration, source, functions=["run"], extra_cuda_cflags={flags})
 
 class ModelNew(torch.nn.Module):
     def forward(self, x):

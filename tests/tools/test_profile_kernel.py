@@ -17,7 +17,7 @@ from agent_env.records import (
     Machine,
     ProfileResult,
 )
-from agent_env.sandbox.contract.control import control_code
+from agent_env.sandbox.contract.control import control_code, control_task
 from agent_env.sandbox.runner.nvidia_reports import METRICS
 from agent_env.sandbox.runner.nvidia_tools import STANDALONE
 from agent_env.tools.advice import describe_advice
@@ -136,6 +136,12 @@ def test_the_planted_flaw_is_named_first(envs, flaw):
     print(result.model_dump_json(indent=1), *(each.text for each in found), sep="\n")
     assert result.counters, result.cause or result.no_counters_because
     assert found[0].cause in ([flaw] if flaw else ["memory", "latency"])
+
+
+@pytest.mark.gpu
+def test_a_triton_kernel_has_counters_too(envs):
+    result = run_job(envs("cuda"), ProfileJob(task=control_task(), kernel_code=control_code("triton")))
+    assert [each.name for each in result.counters] == ["square_plus_one"], result.cause or result.no_counters_because
 
 
 def test_the_program_that_nvidias_tools_start_calls_the_model(cpu):
