@@ -36,8 +36,9 @@ BODIES: dict[Language, tuple[str, str]] = {
 FAULTS: dict[Kind, str] = {
     "not compiling": "    undeclared_name;\n",
     "illegal address": " *(volatile float*)(1ull << 46) = 0;",
-    "endless": " for (volatile int spins = 1; spins;) {}",
 }
+# ptxas removes a loop over a volatile local.
+ENDLESS: dict[Language, str] = {"cpp": " for (volatile int spins = 1; spins;) {}", "cuda": " while (clock64() >= 0) {}"}
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def sample(problem: Problem, kind: Kind, language: Language) -> Sample:
     if kind in ("illegal address", "endless"):
         language = next(iter(problem.kernels))
     body, unseen = BODIES[language]
-    added = unseen % (1 + secrets.randbelow(1 << 30)) + FAULTS.get(kind, "")
+    fault = ENDLESS[language] if kind == "endless" else FAULTS.get(kind, "")
+    added = unseen % (1 + secrets.randbelow(1 << 30)) + fault
     # The source may be in a string of Python's, so only Triton's statements keep their line breaks.
     added = added if language == "triton" else added.replace("\n", "")
     code, kernels = re.subn(body, lambda found: found[0] + added, problem.kernels[language](kind != "wrong"))

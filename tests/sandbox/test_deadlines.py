@@ -14,7 +14,8 @@ from tests.kernels import at_first_call, behaviour, case, drift_task, solution, 
 from tests.rigs.processes import dawdler, named, wait_until
 from tests.tools.playing import answer
 
-ENDLESS = "for (volatile int spins = 1; spins;) {}"
+# ptxas removes a loop over a volatile local.
+ENDLESS = {"cpu": "for (volatile int spins = 1; spins;) {}", "cuda": "while (clock64() >= 0) {}"}
 TUNES = f"""
 ends = time.monotonic() + {STALL_S + 2}
 while time.monotonic() < ends:
@@ -24,7 +25,7 @@ while time.monotonic() < ends:
 
 def endless(device):
     body = {"cpu": "float* o = out.data_ptr<float>();", "cuda": "if (i < n) out[i] = in[i] * by[i % width] + shift;"}
-    return solution("return affine(x, 2)", device=device).replace(body[device], f"{body[device]} {ENDLESS}")
+    return solution("return affine(x, 2)", device=device).replace(body[device], f"{body[device]} {ENDLESS[device]}")
 
 
 def test_an_endless_kernel_is_ended_long_before_the_limit_on_all_calls(envs, sandbox, device):
