@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from agent_env import load_task
+from agent_env import Task, load_task
 
 
-def run_stock(mode: str, task: str, code: str, folder: Path, capability: str, *rest: object) -> dict[str, float]:
+def run_stock(mode: str, task: Task | str, code: str, folder: Path, capability: str, *rest: object) -> dict[str, float]:
     """A second run in the same folder finds the first one's build."""
     folder.mkdir(exist_ok=True)
     files = [folder / "task.py", folder / "submission.py"]

@@ -1,95 +1,41 @@
 """Measures a machine on the traffic of a training run. Run as `python -m benchmarks.training`.
 
-It sends groups as fast as they are answered, first one for each task, which is new, and then round them again. Last, it
-sends groups at half that second rate, and times each from its sending to its last verdict.
+It sends groups as fast as they are answered, first one for each task, which is new, and then round them again. Then it
+sends groups at half that rate, and times each from its sending to its last verdict. Stock builds come last.
 """
 
 import argparse
 import itertools
-import math
+import json
 import os
 import random
 import secrets
-import threading
-import time
-from collections import defaultdict
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from statistics import fmean, median
+from pathlib import Path
+from statistics import fmean
 
-from agent_env import KernelEnv, Limits, Task, Verdict
-from benchmarks.throughput import LONG_KERNEL_US, spread
-from benchmarks.training_traffic import GROUP, STATUSES, TASKS, Problem, Sample, groups, problems
+from agent_env import Limits, Task, Verdict, load_task
+from agent_env.records import Device
+from benchmarks.row_tasks import RowTask
+from benchmarks.stock import run_stock
+from benchmarks.training_figures import ScoredGroup, ScoredPart, describe
+from benchmarks.training_traffic import LANGUAGES, ROOT, TASKS, Problem, Sample, groups, problem_of, problems, sample
 
-MOST_GROUPS_AT_ONCE = 64
+LOAD = 0.5
+REPEATS_ALONE = 3
 
 
 @dataclass(frozen=True)
-class ScoredGroup:
-    samples: list[Sample]
-    verdicts: list[Verdict]
-    seconds: float
-
-
-def score(env: KernelEnv, samples: list[Sample]) -> ScoredGroup:
-    started = time.monotonic()
-    with ThreadPoolExecutor(len(samples)) as pool:
-        verdicts = list(pool.map(lambda sample: env.score(sample.task, sample.code), samples))
-    return ScoredGroup(samples, verdicts, time.monotonic() - started)
-
-
-def at_full_load(env: KernelEnv, traffic: Iterator[list[Sample]], seconds: float, callers: int) -> list[ScoredGroup]:
-    done, lock, ends = list[ScoredGroup](), threading.Lock(), time.monotonic() + seconds
-
-    def caller(_: int) -> None:
-        while time.monotonic() < ends:
-            with lock:
-                if not (samples := next(traffic, None)):
-                    return
-            done.append(score(env, samples))
-
-    with ThreadPoolExecutor(callers) as pool:
-        list(pool.map(caller, range(callers)))
-    return done
-
-
-def at_a_rate(env: KernelEnv, traffic: Iterator[list[Sample]], seconds: float, groups_a_s: float) -> list[ScoredGroup]:
-    """Groups come at random moments, whether or not the earlier ones have been answered."""
-    rng, ends, sent = random.Random(0), time.monotonic() + seconds, []
-    with ThreadPoolExecutor(MOST_GROUPS_AT_ONCE) as pool:
-        while time.monotonic() < ends:
-            sent.append(pool.submit(score, env, next(traffic)))
-            time.sleep(rng.expovariate(groups_a_s))
-    return [each.result() for each in sent]
-
-
-def describe(done: Sequence[ScoredGroup]) -> Iterator[str]:
-    pairs = [pair for group in done for pair in zip(group.samples, group.verdicts, strict=True)]
-    by_kind = defaultdict[str, list[Verdict]](list)
-    for sample, verdict in pairs:
-        by_kind[f"{sample.kind}, {sample.language}"].append(verdict)
-        if verdict.status not in STATUSES[sample.kind]:
-            yield f"  UNEXPECTED {sample.task.id}, {sample.kind}: {verdict.status}. {verdict.cause[:200]}"
-    yield f"  {'mean seconds':26}{'verdicts':>9}{'waiting':>9}{'building':>9}{'the rest':>9}"
-    for kind, verdicts in sorted(by_kind.items()):
-        waiting, total = fmean(each.queue_s for each in verdicts), fmean(each.total_s for each in verdicts)
-        building = fmean(max((build.build_s for build in each.builds), default=0) for each in verdicts)
-        yield f"  {kind:26}{len(verdicts):9}{waiting:9.2f}{building:9.2f}{total - waiting - building:9.2f}"
-    for name, spreads in spreads_by_length(done).items():
-        yield f"  spread of a group's speedups, {name}: {median(spreads):.2%} at the median of {len(spreads)} groups"
-
-
-def spreads_by_length(done: Sequence[ScoredGroup]) -> dict[str, list[float]]:
-    """A group's right kernels all do the same work."""
-    spreads = defaultdict[str, list[float]](list)
-    for group in done:
-        right = [verdict for verdict in group.verdicts if verdict.speedup and verdict.kernel]
-        if len(speedups := [verdict.speedup or 0 for verdict in right]) > 1:
-            is_long = right[0].kernel and right[0].kernel.call_us >= LONG_KERNEL_US
-            name = f"from {LONG_KERNEL_US} us" if is_long else f"under {LONG_KERNEL_US} us"
-            spreads[name].append(spread(speedups))
-    return spreads
+class Part:
+    name: str
+    groups: list[list[Sample]]
+    callers: int = 1
+    load: float | None = None
 
 
 def made_new(problem: Problem) -> Problem:
@@ -98,34 +44,100 @@ def made_new(problem: Problem) -> Problem:
     return Problem(Task(id=problem.task.id, domain="benchmarks", source=source), problem.kernels)
 
 
+def plan(options: argparse.Namespace) -> list[Part]:
+    # Its task is none of the others. It pays for starting the worker, and for a machine's precompiled headers.
+    first = problem_of(RowTask(max(options.tasks, TASKS), options.device))
+    parts = [Part("Warming up", [[sample(first, "right", language) for language in first.kernels]])]
+    chosen = [made_new(problem) for problem in problems(options.device, options.tasks)]
+
+    def traffic(count: int, seed: int) -> list[list[Sample]]:
+        return list(itertools.islice(groups(itertools.cycle(chosen), seed), count))
+
+    parts += [
+        Part("New tasks", traffic(len(chosen), seed=1), options.callers),
+        Part("Prepared tasks", traffic(options.groups, seed=2), options.callers),
+        Part("At half load", traffic(options.half_load_groups, seed=3), load=LOAD),
+    ]
+    if options.alone:
+        task, code, language = load_task(options.alone[0]), options.alone[1].read_text(), LANGUAGES[options.device][0]
+        problem = made_new(Problem(task, {language: lambda _: code}))
+        for name, count in (("new", 1), ("warm", REPEATS_ALONE)):
+            parts.append(Part(f"{task.id} alone, {name}", [[sample(problem, "right", language)] for _ in range(count)]))
+    return [part for part in parts if part.groups]
+
+
+def run(parts: Sequence[Part], device: Device, run_s: float, checkout: Path = ROOT) -> Iterator[ScoredPart]:
+    """In a process of its own, which imports `agent_env` from the checkout."""
+    sent = [
+        {
+            "groups": [
+                {"task": group[0].task.model_dump(mode="json"), "codes": [each.code for each in group]}
+                for group in part.groups
+            ],
+            "callers": part.callers,
+            "load": part.load,
+        }
+        for part in parts
+    ]
+    path = os.pathsep.join(filter(None, [str(checkout.resolve()), os.environ.get("PYTHONPATH")]))
+    command, pipe = [sys.executable, "-P", Path(__file__).with_name("training_load.py")], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | {"PYTHONPATH": path}, text=True) as load:
+        assert load.stdin and load.stdout
+        with load.stdin:
+            json.dump({"device": device, "run_s": run_s, "parts": sent}, load.stdin)
+        for part, answer in zip(parts, map(json.loads, load.stdout), strict=False):
+            scored = [
+                ScoredGroup(samples, list(map(Verdict.model_validate_json, group["verdicts"])), group["seconds"])
+                for samples, group in zip(part.groups, answer["groups"], strict=True)
+            ]
+            yield ScoredPart(scored, answer["seconds"])
+    if load.returncode:
+        raise SystemExit(f"scoring ended with status {load.returncode}")
+
+
+def stock_cpu_s(samples: Sequence[Sample], builds: int, capability: str) -> float:
+    """The mean for a submission, from building some of them. Triton's are counted as costing nothing."""
+    in_cpp = [each for each in samples if each.language != "triton"]
+    built = random.Random(0).sample(in_cpp, min(builds, len(in_cpp)))
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+
+        def build(number: int) -> float:
+            result = run_stock("build", built[number].task, built[number].code, Path(folder, str(number)), capability)
+            assert bool(result["built"]) == (built[number].kind != "not compiling"), built[number].task.id
+            return result["cpu_s"]
+
+        return fmean(pool.map(build, range(len(built)))) * len(in_cpp) / len(samples)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
+    cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--tasks", type=int, default=TASKS)
-    parser.add_argument("--seconds", type=float, default=300, help="of sending, in each of the last two parts")
-    parser.add_argument("--callers", type=int, default=max(1, len(os.sched_getaffinity(0)) // 2))
+    parser.add_argument("--groups", type=int, default=TASKS, help="on prepared tasks")
+    parser.add_argument("--half-load-groups", type=int, default=TASKS)
+    parser.add_argument("--callers", type=int, default=max(1, cores // 2))
     parser.add_argument("--run-timeout", type=float, default=Limits().run_s)
+    parser.add_argument("--checkout", type=Path, default=ROOT, help="of another release, to measure that one")
+    parser.add_argument("--stock-builds", type=int, default=cores)
+    parser.add_argument("--alone", nargs=2, type=Path, metavar=("TASK", "SUBMISSION"), help="also time these files")
     options = parser.parse_args(arguments)
-    chosen = [made_new(problem) for problem in problems(options.device, options.tasks)]
-    with KernelEnv(device=options.device, limits=Limits(run_s=options.run_timeout)) as env:
-        machine = env.machine()
-        print(f"{machine.gpu.name if machine.gpu else 'No GPU'}, {os.cpu_count()} cores, torch {machine.torch}")
-
-        def rate(name: str, traffic: Iterator[list[Sample]], seconds: float) -> float:
-            started = time.monotonic()
-            done = at_full_load(env, traffic, seconds, options.callers)
-            groups_a_s, tasks = len(done) / (time.monotonic() - started), {each.samples[0].task for each in done}
-            print(f"{name}: {groups_a_s * GROUP * 3600:,.0f} an hour, {len(done)} groups on {len(tasks)} tasks")
-            print(*describe(done), sep="\n", flush=True)
-            return groups_a_s
-
-        rate("New tasks", groups(iter(chosen), seed=1), math.inf)
-        groups_a_s = rate("Prepared tasks", groups(itertools.cycle(chosen), seed=2), options.seconds)
-        done = at_a_rate(env, groups(itertools.cycle(chosen), seed=3), options.seconds, groups_a_s / 2)
-    seconds = sorted(group.seconds for group in done)
-    tail = seconds[len(seconds) * 99 // 100]
-    print(f"At half load: {median(seconds):.1f} s a group, and {tail:.1f} s at the 99th percentile of {len(done)}")
-    print(*describe(done), sep="\n")
+    if not (options.checkout / "agent_env/__init__.py").is_file():
+        parser.error(f"{options.checkout} is not a checkout of this project")
+    if not options.tasks and (options.groups or options.half_load_groups or options.stock_builds):
+        parser.error("groups and stock builds need at least one task")
+    parts = plan(options)
+    for part, scored in zip(parts, run(parts, options.device, options.run_timeout, options.checkout), strict=True):
+        if part is parts[0]:
+            machine = scored.groups[0].verdicts[0].machine
+            assert machine, scored.groups[0].verdicts[0].cause
+            print(f"{machine.gpu.name if machine.gpu else 'No GPU'}, {cores} cores, torch {machine.torch}")
+        print(part.name, *describe(scored), sep="\n  ", flush=True)
+    if options.stock_builds:
+        mix = [each for group in parts[1].groups for each in group]
+        cpu_s = stock_cpu_s(mix, options.stock_builds, machine.gpu.compute_capability if machine.gpu else "")
+        # As if a core never waited for the next build, and nothing were run.
+        print(f"Stock builds\n  {cores / cpu_s * 3600:,.0f} an hour at best, at {cpu_s:.1f} CPU-seconds a submission")
 
 
 if __name__ == "__main__":

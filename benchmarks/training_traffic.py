@@ -17,6 +17,7 @@ from benchmarks.row_tasks import Language, RowTask
 
 ROOT = Path(__file__).parents[1]
 GROUP, TASKS = 8, 100
+LANGUAGES: dict[Device, tuple[Language, ...]] = {"cuda": ("cuda", "triton"), "cpu": ("cpp",)}
 Kind = Literal["right", "wrong", "not compiling", "illegal address", "endless"]
 IN_A_HUNDRED: dict[Kind, int] = {"right": 45, "wrong": 26, "not compiling": 25, "illegal address": 3, "endless": 1}
 STATUSES: dict[Kind, tuple[str, ...]] = {
@@ -59,11 +60,13 @@ class Sample:
 def problems(device: Device, count: int) -> list[Problem]:
     """On the GPU, the tasks of the example solutions are among them. Fewer than the usual are a sample of those."""
     found = list(_solved_tasks()) if device == "cuda" else []
-    languages: tuple[Language, ...] = ("cuda", "triton") if device == "cuda" else ("cpp",)
-    for rows in (RowTask(number, device) for number in range(max(count, TASKS) - len(found))):
-        found.append(Problem(rows.task, {language: partial(rows.kernel, language) for language in languages}))
+    found += [problem_of(RowTask(number, device)) for number in range(max(count, TASKS) - len(found))]
     random.Random(0).shuffle(found)
     return found[:count]
+
+
+def problem_of(rows: RowTask) -> Problem:
+    return Problem(rows.task, {language: partial(rows.kernel, language) for language in LANGUAGES[rows.device]})
 
 
 def groups(chosen: Iterator[Problem], seed: int) -> Iterator[list[Sample]]:

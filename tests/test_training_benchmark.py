@@ -4,9 +4,10 @@ from collections import Counter
 
 import pytest
 
-from agent_env import Limits
-from benchmarks.training import describe, score
-from benchmarks.training_traffic import IN_A_HUNDRED, STATUSES, groups, problems, sample
+from agent_env import Verdict
+from benchmarks.training import Part, main, run
+from benchmarks.training_figures import ScoredGroup, ScoredPart, describe, unexpected
+from benchmarks.training_traffic import IN_A_HUNDRED, groups, problems, sample
 
 
 def test_the_traffic_has_its_mix_and_no_code_twice():
@@ -19,13 +20,33 @@ def test_the_traffic_has_its_mix_and_no_code_twice():
     assert all(ast.parse(each.code) for each in samples)
 
 
-def test_each_kind_of_submission_gets_its_status(envs, device):
+@pytest.mark.slow
+def test_each_kind_of_submission_gets_its_status(device):
     problem = next(each for each in problems(device, 40) if each.task.id.startswith("rows"))
     samples = [sample(problem, kind, language) for kind in IN_A_HUNDRED for language in problem.kernels]
-    group = score(envs(device, limits=Limits(run_s=6)), samples)
-    assert all(verdict.status in STATUSES[each.kind] for each, verdict in zip(samples, group.verdicts, strict=True)), (
-        list(describe([group]))
-    )
+    [scored] = run([Part("", [samples])], device, run_s=6)
+    assert len(scored.pairs) == len(samples) and not list(unexpected(scored))
+    held = {each.kind: verdict.device_s for each, verdict in scored.pairs if each.language != "triton"}
+    assert held["endless"] >= 3 and held["right"] > 0
+    assert all(verdict.device_s < verdict.total_s for _, verdict in scored.pairs)
+
+
+def test_the_figures_of_a_part():
+    [problem] = problems("cpu", 1)
+    samples = [sample(problem, kind, "cpp") for kind in ("wrong", "wrong", "right")]
+    verdict = Verdict(status="incorrect", task_id="", task_sha256="", device="cpu", total_s=4, queue_s=1, device_s=2)
+    scored = ScoredPart([ScoredGroup(samples, [verdict] * 3, seconds) for seconds in (3, 5, 9)], seconds=20)
+    rate, latency, _, right, wrong, *surprises = describe(scored)
+    assert rate == "1,620 an hour: 9 verdicts on 1 tasks in 20.0 s"
+    assert latency == "a group takes 5.00 s at the median, and 9.00 s at the 99th percentile"
+    assert (right.split()[2:], wrong.split()[-1]) == (["3", "1.00", "0.00", "3.00", "2.00", "30%"], "60%")
+    assert len(surprises) == 3 and all("right: incorrect" in line for line in surprises)
+
+
+def test_a_folder_that_is_no_checkout_is_refused(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["--checkout", str(tmp_path)])
+    assert "is not a checkout" in capsys.readouterr().err
 
 
 @pytest.mark.full

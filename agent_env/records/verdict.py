@@ -50,6 +50,9 @@ class Verdict(Record):
     seeds: Seeds | None = None
     cached: bool = Field(default=False, description="measured for an earlier request")
     queue_s: float = Field(default=0.0, description="the part of `total_s` spent waiting for a turn")
+    device_s: float | None = Field(
+        default=None, description="the part of `total_s` for which it held the device, without the baseline's forms"
+    )
     total_s: float = 0.0
     payment: Payment | None = Field(default=None, description="by the reward formula of the environment")
 

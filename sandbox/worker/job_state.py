@@ -113,6 +113,7 @@ class JobState:
             machine=self.machine,
             builds=tuple(result.build for result in self.results.values()),
             queue_s=self.queue_s,
+            device_s=self.device_s,
             total_s=time.monotonic() - self.received,
             **self.measured,
         )

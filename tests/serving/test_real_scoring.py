@@ -25,6 +25,7 @@ MEASURED = {
     "builds",
     "library_share",
     "queue_s",
+    "device_s",
     "total_s",
 }
 SUBMISSIONS = {
