@@ -75,6 +75,27 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def reference_of(tmp_path, monkeypatch):
+    """As a judge holds it, less the settings that would outlast the test."""
+    import torch
+
+    from agent_env.sandbox.judge import reference as reference_module
+    from agent_env.sandbox.judge.tensor_file import StoredTensors
+    from tests.kernels import task
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(reference_module, "apply_numeric_policy", lambda *_: None)
+    monkeypatch.setattr(reference_module, "allow_tf32", lambda *_: None)
+
+    def build(forward, weights=None, recorded=None, **parts):
+        stored = StoredTensors(weights or {}, recorded or {})
+        return reference_module.Reference(task(forward, **parts).source, "cpu", False, stored=stored)
+
+    with torch.no_grad():
+        yield build
+
+
 @pytest.fixture(scope="session")
 def engine(cpu, lacking_docker):
     """A client of the Docker engine, which has the light image."""

@@ -189,6 +189,8 @@ class EvaluationResult(Record):
     bound: Bound | None = None
     memory_was_scarce: bool = False
     """Whether the GPU had little more free than the reference needs, before the submission was loaded."""
+    memory_was_pooled: bool = False
+    """Whether the judge held much of it for pools of inputs, which it can do without."""
     admission: bytes | None = None
     """All that the judge has learnt of the task, once it has timed the reference."""
 

@@ -58,6 +58,8 @@ class AdmissionResult:
     float64_calibrated: bool
     work: tuple[Work, ...] = ()
     """What a call can't do without, for each shape."""
+    answer_bytes: int = 0
+    """The most memory that one answer was seen to hold."""
 
 
 def admit(reference: Reference, fatal: tuple[str, ...], trying: Callable[[str | None], None]) -> AdmissionResult:
@@ -77,6 +79,7 @@ class _Admission:
         self.input_sizes: set[int] = set()
         self.written_sizes: set[int] = set()
         self.output_sizes: set[tuple[int, ...]] = set()
+        self.answer_bytes = 0
         self.signatures: set[Signature] = set()
         self.float64_works = True
 
@@ -113,6 +116,7 @@ class _Admission:
             answer_s=answer_s,
             float64_calibrated=self.float64_works,
             work=self._count_work(shapes, tolerances),
+            answer_bytes=self.answer_bytes,
         )
 
     def _count_work(self, shapes: list[Shape], tolerances: dict[Variant, list[Tolerance]]) -> tuple[Work, ...]:
@@ -136,6 +140,7 @@ class _Admission:
         if answer.structure != self.structure:
             raise UnfitTask(f"its reference returns {self.structure} on one draw and {answer.structure} on another")
         self.output_sizes.add(tuple(round_up(leaf.nbytes) for leaf in answer.returned.values()))
+        self.answer_bytes = max(self.answer_bytes, answer.held_bytes(draw.memory))
         self.written_sizes.add(draws.packed_bytes(draw.arguments, self.reference.traits.written))
         if draw.variant == self.plain:
             soundness.refuse_nan(self.reference, draw, answer)

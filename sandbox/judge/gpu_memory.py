@@ -15,25 +15,31 @@ COMPARISON_BYTES = 512 << 20
 AMPLE_FACTOR = 4
 # A judge pools a group's inputs only as long as it then holds no more than this.
 SHARE_OF_FREE = 2 / 3
+# Smaller pools are no reason to give a kernel that runs out of memory a second try.
+LARGE_POOL_BYTES = 1 << 30
 
 
 class GpuMemory:
     def __init__(self, admitted: AdmittedTask, generator: InputGenerator) -> None:
         self._admitted, self._generator = admitted, generator
-        self._pools_inputs = False
+        self._pooled_bytes = 0
+
+    @property
+    def has_large_pools(self) -> bool:
+        return self._pooled_bytes > LARGE_POOL_BYTES
 
     def reserve(self, may_pool: bool) -> None:
         """Torch keeps what is freed, so a runner that then takes all free memory can't starve the judge."""
-        if not self._pools_inputs:
-            admitted, pooled = self._admitted, 0
+        if not self._pooled_bytes:
+            admitted = self._admitted
             working = admitted.working_bytes or 2 * admitted.profile.workspace_bytes
             wanted = working + loop_bytes(admitted.plan, "cuda") + COMPARISON_BYTES
             if may_pool:
-                room = int(SHARE_OF_FREE * torch.cuda.mem_get_info()[0]) - wanted
-                pooled = self._generator.widen_pools(max(0, room), admitted.plan.calls)
-            self._pools_inputs = bool(pooled)
-            if admitted.working_bytes or pooled:
-                torch.empty(wanted + pooled, dtype=torch.uint8, device="cuda")
+                model_bytes = admitted.profile.workspace_bytes + self._generator.reference.weights.packed_bytes()
+                room = room_for_pools(torch.cuda.mem_get_info()[0], wanted, model_bytes)
+                self._pooled_bytes = self._generator.widen_pools(room, admitted.plan.calls)
+            if admitted.working_bytes or self._pooled_bytes:
+                torch.empty(wanted + self._pooled_bytes, dtype=torch.uint8, device="cuda")
         torch.cuda.reset_peak_memory_stats()
 
     def is_scarce(self) -> bool:
@@ -45,11 +51,11 @@ class GpuMemory:
         self._admitted.working_bytes = max(self._admitted.working_bytes, working_bytes)
 
     def end_evaluation(self) -> None:
-        if not self._pools_inputs:
+        if not self._pooled_bytes:
             self.release()
 
     def release(self) -> None:
-        self._pools_inputs = False
+        self._pooled_bytes = 0
         self._generator.narrow_pools()
         if _idle_bytes() > IDLE_BYTES:
             torch.cuda.empty_cache()
@@ -57,6 +63,11 @@ class GpuMemory:
             if _idle_bytes() > PINNED_BYTES:
                 clear()
                 torch.cuda.empty_cache()
+
+
+def room_for_pools(free_bytes: int, judge_bytes: int, model_bytes: int) -> int:
+    """A runner must still find ample memory, since one that runs the reference gets no second try without the pools."""
+    return max(0, min(int(SHARE_OF_FREE * free_bytes), free_bytes - AMPLE_FACTOR * model_bytes) - judge_bytes)
 
 
 def _idle_bytes() -> int:

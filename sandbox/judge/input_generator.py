@@ -79,7 +79,8 @@ class InputGenerator:
     def __init__(self, reference: Reference, profile: AdmissionResult) -> None:
         self.reference, self.profile = reference, profile
         self.plain, *self.varied = profile.tolerances
-        self._case_bytes = profile.input_bytes + profile.written_bytes + sum(profile.output_bytes)
+        answer_bytes = max(profile.answer_bytes, profile.written_bytes + sum(profile.output_bytes))
+        self._case_bytes = profile.input_bytes + answer_bytes
         self.reference_is_slow = profile.answer_s > SLOW_ANSWER_S and self._case_bytes <= MAX_KEPT_CASE_BYTES
         self.cases = InputCache(self._new_case, MAX_KEPT_CASES if self.reference_is_slow else 0)
         room_bytes = KEPT_DRAWS_HOST_BYTES

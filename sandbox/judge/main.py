@@ -131,6 +131,7 @@ class Judge:
                 "bound": self.bound,
                 "accuracy": evaluation.checks.accuracy,
                 "memory_was_scarce": scarce,
+                "memory_was_pooled": bool(self.memory and self.memory.has_large_pools),
             }
             del clock, evaluation
         gc.enable()

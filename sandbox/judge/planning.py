@@ -13,6 +13,8 @@ CALLS_PER_ROUND = {"cuda": (1, 4, 8, 16, 32, 128), "cpu": (1, 8, 32, 128)}
 SMALL_ROUND_BYTES = {"cuda": 1536 << 20, "cpu": 64 << 20}
 # A round on the GPU varies by some 15 µs whatever its length, so large calls too must be timed several at once.
 LARGE_ROUND_SHARE_OF_GPU, MAX_CALLS_IN_A_LARGE_ROUND = 0.11, 32
+# Large rounds take up to half of the GPU, which a model with large weights or intermediates may need for itself.
+MAX_MODEL_SHARE_FOR_LARGE_ROUNDS = 0.1
 MANY_CALL_ROUNDS, LARGE_ROUNDS, CHECKED_PER_ROUND = 8, 4, 2
 MAX_ROUND_DRAW_S = 0.15
 MAX_CALLS_FOR_EACH_SHAPE = 32
@@ -23,14 +25,14 @@ MAX_HEAP_SHARE_OF_GPU = 0.25
 
 def plan_arena(reference: Reference, profile: AdmissionResult) -> ArenaPlan:
     outputs, gpu_bytes = sum(profile.output_bytes), torch.cuda.mem_get_info()[1] if reference.device == "cuda" else 0
-    calls = most_calls(profile, reference.device, gpu_bytes)
+    parameters = reference.weights.packed_bytes()
+    calls = most_calls(profile, reference.device, gpu_bytes, parameters)
     # Intermediates share the heap. When it is full, outputs land outside and are copied in at the submission's cost.
     if reference.device == "cuda":
         wanted = calls * outputs * 9 // 8 + max(profile.workspace_bytes, outputs) + SPARE_HEAP_BYTES
         heap = min(wanted, int(gpu_bytes * MAX_HEAP_SHARE_OF_GPU))
     else:
         heap = (calls + 8) * outputs + 8 * profile.input_bytes + SPARE_HEAP_BYTES
-    parameters = reference.weights.packed_bytes()
     # The parameters pass through the same memory before anything else is in it.
     heap = max(heap, parameters - calls * (profile.input_bytes + outputs))
     return ArenaPlan(
@@ -42,10 +44,12 @@ def plan_arena(reference: Reference, profile: AdmissionResult) -> ArenaPlan:
     )
 
 
-def most_calls(profile: AdmissionResult, device: Device, gpu_bytes: int) -> int:
+def most_calls(profile: AdmissionResult, device: Device, gpu_bytes: int, weight_bytes: int) -> int:
+    leaves_room = profile.workspace_bytes + weight_bytes <= MAX_MODEL_SHARE_FOR_LARGE_ROUNDS * gpu_bytes
+
     def fit(calls: int) -> bool:
         round_bytes = calls * (profile.input_bytes + sum(profile.output_bytes))
-        may_be_large = calls <= MAX_CALLS_IN_A_LARGE_ROUND and len(profile.shapes) == 1
+        may_be_large = leaves_room and calls <= MAX_CALLS_IN_A_LARGE_ROUND and len(profile.shapes) == 1
         return (
             round_bytes <= max(SMALL_ROUND_BYTES[device], may_be_large * LARGE_ROUND_SHARE_OF_GPU * gpu_bytes)
             and calls * profile.draw_s <= MAX_ROUND_DRAW_S

@@ -37,6 +37,14 @@ class Output:
     """What `forward` returned, with a name for each tensor or number."""
     results: list[ResultTensor]
 
+    def held_bytes(self, inputs: torch.Tensor) -> int:
+        """Besides the inputs' memory. A view keeps all of its base, and float8 is also kept in a wider type."""
+        tensors = [*self.returned.values(), *(each.values for each in self.results)]
+        tensors += [each.before for each in self.results if each.before is not None]
+        sizes = {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in tensors}
+        sizes.pop(inputs.untyped_storage().data_ptr(), None)
+        return sum(sizes.values())
+
 
 def is_all_finite(output: Output) -> bool:
     return all(is_finite(result.values) for result in output.results)

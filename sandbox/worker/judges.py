@@ -46,6 +46,9 @@ class Judges:
     def alone(self, setup: TaskSetup) -> WarmJudge:
         """A new one, which leaves a runner all the memory that it can."""
         self.dismiss_down_to(0)
+        return self.without_pools(setup)
+
+    def without_pools(self, setup: TaskSetup) -> WarmJudge:
         judge = self.of(setup)
         judge.rest()
         judge.may_pool_inputs = False

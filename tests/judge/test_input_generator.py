@@ -1,10 +1,15 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from agent_env.sandbox.judge.admission import admit
+from agent_env.sandbox.judge.gpu_memory import AMPLE_FACTOR, room_for_pools
 from agent_env.sandbox.judge.input_generator import InputCache, InputGenerator
 from tests.kernels import solution, task
 
@@ -32,7 +37,7 @@ def test_what_may_have_leaked_is_never_used_again():
 
 
 def test_pools_that_are_widened_for_a_group_fit_their_room_and_are_empty_afterwards():
-    sizes = {"input_bytes": 100 << 20, "written_bytes": 0, "output_bytes": (100 << 20,)}
+    sizes = {"input_bytes": 100 << 20, "written_bytes": 0, "output_bytes": (100 << 20,), "answer_bytes": 0}
     generator = InputGenerator(SimpleNamespace(device="cpu"), SimpleNamespace(**sizes, tolerances={(): []}, answer_s=1))
     generator.cases.make = generator.draws.make = lambda _: object()
     assert generator.widen_pools(199 << 20, calls=1) == 0
@@ -49,9 +54,43 @@ def test_pools_that_are_widened_for_a_group_fit_their_room_and_are_empty_afterwa
     assert not first & one_runner()
 
 
+@pytest.mark.parametrize(
+    "forward", ["return (x @ x.T)[:, -1]", "return (x @ x.T).to(torch.float8_e4m3fn)", "return x[1:] * 2, x[:1]"]
+)
+def test_a_pool_holds_no_more_than_it_is_given_whatever_its_answers_keep(reference_of, forward):
+    reference = reference_of(forward, inputs="torch.randn(256, 16)")
+    generator = InputGenerator(reference, replace(admit(reference, (), lambda _: None), answer_s=0))
+    promised = generator.widen_pools(1 << 30, calls=1)
+    cases = [generator.cases.take(generator.kind(number)) for number in range(generator.cases.room)]
+    tensors = [case.draw.memory for case in cases]
+    for answer in (case.expected for case in cases):
+        tensors += [*answer.returned.values(), *(each.values for each in answer.results)]
+    held = sum({each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in tensors}.values())
+    assert 0.9 * promised < held <= promised
+
+
+@given(*[st.integers(0, 80 << 30)] * 3)
+def test_pools_leave_a_runner_ample_memory(free, judge, model):
+    if room := room_for_pools(free, judge, model):
+        assert free - judge - room >= max(AMPLE_FACTOR * model, free / 3)
+
+
+def test_pools_get_most_of_the_memory_beside_a_small_model():
+    assert room_for_pools(60 << 30, judge_bytes=5 << 30, model_bytes=1 << 30) == 35 << 30
+
+
 @pytest.mark.gpu
-def test_a_kernel_gets_the_memory_that_its_judge_had_filled_with_inputs(envs):
-    large = task("return x * 2", f"torch.randn({1 << 14}, {1 << 13})")
+def test_a_task_that_needs_a_quarter_of_the_gpu_is_not_starved_by_rounds_and_pools(envs):
+    quarter = envs("cuda").machine().gpu.memory_bytes // 4
+    greedy = task(f"return x * 2 + x.new_zeros({quarter // 4}).max()", f"torch.randn({1 << 13}, {1 << 13})")
+    verdict = envs("cuda", baseline="eager").score(greedy, solution("return affine(x, 2)", device="cuda"))
+    assert verdict.status == "correct", verdict.feedback
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [1 << 14, 1 << 11])
+def test_a_kernel_gets_the_memory_that_its_judge_had_filled_with_inputs(envs, rows):
+    large = task("return x * 2", f"torch.randn({rows}, {1 << 13})")
     most = "self.scratch = torch.empty(torch.cuda.mem_get_info()[1] // 2, dtype=torch.uint8, device='cuda')"
     codes = [solution("return affine(x, 2)", init=init, device="cuda") for init in ("pass", most, "self.unused = 0")]
     with ThreadPoolExecutor(len(codes)) as pool:

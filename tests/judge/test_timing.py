@@ -65,10 +65,18 @@ def test_a_large_call_may_be_slower_alone_than_a_small_one():
 )
 def test_large_calls_too_are_timed_several_at_once_on_a_large_gpu(megabytes, calls, traced):
     sizes = {"input_bytes": megabytes << 19, "output_bytes": (megabytes << 19,)}
-    profile = SimpleNamespace(**sizes, shapes=[None], draw_s=0.001)
-    assert most_calls(profile, "cuda", 80 << 30) == calls
+    profile = SimpleNamespace(**sizes, shapes=[None], draw_s=0.001, workspace_bytes=megabytes << 20)
+    assert most_calls(profile, "cuda", 80 << 30, weight_bytes=0) == calls
     assert small_round_sizes(ArenaPlan(calls=calls, heap_bytes=0, **sizes), "cuda")[-1] == traced
-    assert most_calls(profile, "cuda", 8 << 30) == traced
+    assert most_calls(profile, "cuda", 8 << 30, weight_bytes=0) == traced
+
+
+@pytest.mark.parametrize(("workspace_gb", "weights_gb", "calls"), [(6, 1, 32), (20, 0, 4), (1, 20, 4)])
+def test_large_rounds_take_no_memory_that_the_model_needs(workspace_gb, weights_gb, calls):
+    sizes = {"input_bytes": 128 << 20, "output_bytes": (128 << 20,), "workspace_bytes": workspace_gb << 30}
+    assert (
+        most_calls(SimpleNamespace(**sizes, shapes=[None], draw_s=0.001), "cuda", 80 << 30, weights_gb << 30) == calls
+    )
 
 
 def test_each_shape_counts_by_how_often_it_is_drawn():

@@ -9,12 +9,16 @@ from unittest.mock import Mock
 
 import pytest
 
-from agent_env import KernelEnv
+from agent_env import KernelEnv, Limits
+from agent_env.records import Failure
+from agent_env.sandbox.contract.messages import EvaluationResult
 from agent_env.sandbox.contract.slots import MAX_JUDGES, slots_of
 from agent_env.sandbox.host.launch import FREE_UIDS, MAX_JOBS
 from agent_env.sandbox.judge.evaluation import FIRST_CALLS
 from agent_env.sandbox.worker.device_lock import DeviceLock
+from agent_env.sandbox.worker.evaluations import Evaluated
 from agent_env.sandbox.worker.runners import Runners
+from agent_env.sandbox.worker.stages import evaluate
 from agent_env.sandbox.worker.task_queue import MOST_IN_A_ROW
 from agent_env.sandbox.worker.zygote import Warm
 from tests.kernels import behaviour, drift_task, new_canary, solution, task
@@ -110,6 +114,27 @@ def claims_to_lack_memory(device):
 def test_a_kernel_cannot_evict_the_other_judges_by_saying_that_it_lacks_memory(envs, device):
     envs(device).validate(task("return x + 1", inputs="torch.randn(4)"))
     assert runners_used(envs(device), task("return x * 2"), *claims_to_lack_memory(device)) == 1
+
+
+@pytest.mark.parametrize(
+    ("memory", "judges_used"),
+    [
+        ({}, ["of"]),
+        ({"memory_was_pooled": True}, ["of", "without_pools"]),
+        ({"memory_was_pooled": True, "memory_was_scarce": True}, ["of", "alone"]),
+    ],
+)
+def test_a_kernel_that_lacks_memory_is_given_only_what_may_have_been_in_its_way(memory, judges_used):
+    failure = Failure("runtime_error", "CUDA out of memory.", "run")
+    state = Mock(limits=Limits())
+    state.worker.evaluator.runners.probes.slowdown_now.return_value = None
+    state.worker.evaluator.run.return_value = Evaluated(
+        EvaluationResult(failure=failure, **memory), None, None, failure, was_killed=False
+    )
+    for method in judges_used:
+        getattr(state.worker.judges, method).return_value.profile.slow_call_s = 0.0
+    assert evaluate._run_submission(state).failure == failure
+    assert [name for name, *_ in state.worker.judges.method_calls] == judges_used
 
 
 @pytest.mark.gpu

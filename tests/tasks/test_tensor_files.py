@@ -16,11 +16,9 @@ from agent_env.records import Failure
 from agent_env.sandbox.contract.channel import Channel
 from agent_env.sandbox.host import tensor_files
 from agent_env.sandbox.host.tensor_files import TensorFiles
-from agent_env.sandbox.judge import reference as reference_module
 from agent_env.sandbox.judge.admission import admit
 from agent_env.sandbox.judge.errors import UnfitTask
-from agent_env.sandbox.judge.reference import Reference
-from agent_env.sandbox.judge.tensor_file import StoredTensors, receive_tensors
+from agent_env.sandbox.judge.tensor_file import receive_tensors
 from agent_env.tasks.cards import TaskFamily
 from agent_env.tasks.table_writer import write_table
 from agent_env.tensor_file import TensorFile
@@ -166,21 +164,6 @@ class TestFindingTheFile:
     def test_a_file_that_is_named_wrongly_makes_its_task_unfit(self, lines, cause):
         refusal = refusal_of(task("return x", extra=lines))
         assert refusal.status == "task_error" and cause in refusal.cause
-
-
-@pytest.fixture
-def reference_of(tmp_path, monkeypatch):
-    """As a judge holds it, less the settings that would outlast the test."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(reference_module, "apply_numeric_policy", lambda *_: None)
-    monkeypatch.setattr(reference_module, "allow_tf32", lambda *_: None)
-
-    def build(forward, weights=None, recorded=None, **parts):
-        stored = StoredTensors(weights or {}, recorded or {})
-        return Reference(task(forward, **parts).source, "cpu", False, stored=stored)
-
-    with torch.no_grad():
-        yield build
 
 
 def admitted(reference):

@@ -60,6 +60,8 @@ def _run_submission(state: JobState) -> Evaluated:
     if run.judge_failed or (run.result.memory_was_scarce and run.says_out_of_memory):
         # A judge may fall by chance, and either side may have lacked the memory that judges keep. So once more afresh.
         run = once(judges.alone(state.setup))
+    elif run.result.memory_was_pooled and run.says_out_of_memory:
+        run = once(judges.without_pools(state.setup))
     # It wants a build, or a kernel that is compiled at its launch was refused. The device has no part in either.
     left_at_a_build = run.report and (not run.report.failure or run.report.failure.status == "compile_error")
     timed_out = run.result.failure is not None and run.result.failure.status == "timeout"
