@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from agent_env import SetupError
+from agent_env.env import run_job
+from agent_env.jobs import SanitizeJob
 from agent_env.records import Failure, ScoringOptions
 from agent_env.sandbox.contract.builds import Diagnostic
 from agent_env.sandbox.contract.control import control_code, control_task
@@ -71,10 +73,12 @@ def test_prints_are_not_shown_where_the_judge_may_use_the_inputs_again(cpu, forw
 )
 def test_the_sanitizer_names_the_line_of_an_overrun(envs, language, right, wrong, line):
     env = envs("cuda")
-    verdict = env.score(control_task(), control_code(language).replace(right, wrong))
+    verdict = env.score(control_task(), code := control_code(language).replace(right, wrong))
     print(env.machine().observers, f"{verdict.total_s:.1f} s", verdict.feedback, sep="\n")
     assert verdict.status == "runtime_error"
-    assert re.search(f"\nline {line}: an invalid global write of .* in square_plus_one, by thread", verdict.feedback)
+    place = re.search(f"\nline {line}: an invalid global write of .* in square_plus_one, by thread", verdict.feedback)
+    # A verdict doesn't say why the sanitizer found nothing.
+    assert place, run_job(env, SanitizeJob(task=control_task(), kernel_code=code))
     assert env.score(control_task(), control_code(language)).status == "correct"
 
 
