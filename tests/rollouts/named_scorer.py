@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 from agent_env.cli import main
-from agent_env.jobs import PrepareJob, Receipt, SanitizeJob, ScoreJob
+from agent_env.jobs import PrepareJob, Receipt, SanitizeJob, ScoreJob, ToolJob
 from agent_env.records import Machine, SanitizeResult
 from agent_env.tools.feedback import with_feedback
 from tests.runs.samples import verdict
@@ -32,6 +32,8 @@ class NamedScorer:
         if isinstance(job, SanitizeJob):
             is_faulty = "overruns" in job.kernel_code
             return SanitizeResult(status="runtime_error" if is_faulty else "correct", found_a_fault=is_faulty)
+        if isinstance(job, ToolJob):
+            return job.result_type(status="correct")
         return self.score(job.task, job.kernel_code) if isinstance(job, ScoreJob) else self.validate(job.task)
 
     def score(self, task, code):
