@@ -20,7 +20,7 @@ from statistics import fmean, median, stdev
 
 from agent_env import KernelEnv, Verdict
 from benchmarks import honest_kernels as kernels
-from benchmarks.stock import run_stock
+from benchmarks.stock import StockBuild, run_stock, stock_build_cpu_s
 from benchmarks.worker_memory import WorkerMemory
 
 SPREAD_OVER, PAIRS, MORE_WORK_PERCENT, MEMORY_WINDOW, LONG_KERNEL_US = 20, 20, 5, 100, 50
@@ -100,15 +100,9 @@ def spread(values: list[float]) -> float:
 
 def compare_with_stock(done: list[tuple[Attempt, Verdict]], hourly: float, builds: int, capability: str) -> None:
     chosen = list(itertools.islice(attempts(), builds))
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-
-        def stock(mode: str, number: int, *rest: object) -> dict[str, float]:
-            attempt = chosen[number]
-            return run_stock(mode, attempt.task, attempt.code, Path(folder, str(number)), capability, *rest)
-
-        results = list(pool.map(stock, ["build"] * builds, range(builds)))
-        assert [bool(each["built"]) for each in results] == [each.expected != "compile_error" for each in chosen]
-        cpu_s = fmean(each["cpu_s"] for each in results)
+    with tempfile.TemporaryDirectory() as folder:
+        to_build = [StockBuild(each.task, each.code, each.expected != "compile_error") for each in chosen]
+        cpu_s = stock_build_cpu_s(to_build, Path(folder), capability)
         # As if a core never waited for the next build, nor imported torch for it.
         stock_hourly = len(os.sched_getaffinity(0)) / cpu_s * 3600
         print(f"stock: {stock_hourly:,.0f} builds an hour at best. Ours is {hourly / stock_hourly:.1f} times that.")
@@ -116,7 +110,9 @@ def compare_with_stock(done: list[tuple[Attempt, Verdict]], hourly: float, build
         for task in dict.fromkeys(attempt.task for attempt in chosen):
             if (ours := call_us(right := right_ones(done, task))) >= LONG_KERNEL_US:
                 calls = int(median(verdict.kernel.calls_per_round for verdict in right if verdict.kernel))
-                plain = stock("loop", [attempt.task for attempt in chosen].index(task), calls)["call_us"]
+                number = [attempt.task for attempt in chosen].index(task)
+                built = Path(folder, str(number))
+                plain = run_stock("loop", task, chosen[number].code, built, capability, calls)["call_us"]
                 print(f"{task}: {ours:.1f} us, against {plain:.1f} in a plain loop of {calls}: {ours / plain - 1:+.1%}")
 
 

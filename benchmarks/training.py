@@ -14,15 +14,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 
 from agent_env import Limits, Task, Verdict, load_task
 from agent_env.records import Device
 from benchmarks.row_tasks import RowTask
-from benchmarks.stock import run_stock
+from benchmarks.stock import StockBuild, stock_build_cpu_s
 from benchmarks.training_figures import ScoredGroup, ScoredPart, describe
 from benchmarks.training_traffic import LANGUAGES, ROOT, TASKS, Problem, Sample, groups, problem_of, problems, sample
 
@@ -99,14 +97,9 @@ def stock_cpu_s(samples: Sequence[Sample], builds: int, capability: str) -> floa
     """The mean for a submission, from building some of them. Triton's are counted as costing nothing."""
     in_cpp = [each for each in samples if each.language != "triton"]
     built = random.Random(0).sample(in_cpp, min(builds, len(in_cpp)))
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-
-        def build(number: int) -> float:
-            result = run_stock("build", built[number].task, built[number].code, Path(folder, str(number)), capability)
-            assert bool(result["built"]) == (built[number].kind != "not compiling"), built[number].task.id
-            return result["cpu_s"]
-
-        return fmean(pool.map(build, range(len(built)))) * len(in_cpp) / len(samples)
+    chosen = [StockBuild(each.task, each.code, each.kind != "not compiling") for each in built]
+    with tempfile.TemporaryDirectory() as folder:
+        return stock_build_cpu_s(chosen, Path(folder), capability) * len(in_cpp) / len(samples)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -10,12 +10,11 @@ from agent_env.sandbox.contract.messages import Deadlines
 from agent_env.sandbox.contract.rules import SCRIPT_STALL_S, STALL_S, stall_limit_s, warm_up_limit_s
 from agent_env.sandbox.judge.deadlines import Overdue, RunnerTime
 from agent_env.sandbox.worker.task_queue import MOST_IN_A_ROW, TaskQueue, next_in_line
+from benchmarks.training_traffic import ENDLESS
 from tests.kernels import at_first_call, behaviour, case, drift_task, solution, task
 from tests.rigs.processes import dawdler, named, wait_until
 from tests.tools.playing import answer
 
-# ptxas removes a loop over a volatile local.
-ENDLESS = {"cpu": "for (volatile int spins = 1; spins;) {}", "cuda": "while (clock64() >= 0) {}"}
 TUNES = f"""
 ends = time.monotonic() + {STALL_S + 2}
 while time.monotonic() < ends:
@@ -25,7 +24,8 @@ while time.monotonic() < ends:
 
 def endless(device):
     body = {"cpu": "float* o = out.data_ptr<float>();", "cuda": "if (i < n) out[i] = in[i] * by[i % width] + shift;"}
-    return solution("return affine(x, 2)", device=device).replace(body[device], f"{body[device]} {ENDLESS[device]}")
+    loop = ENDLESS["cpp" if device == "cpu" else "cuda"]
+    return solution("return affine(x, 2)", device=device).replace(body[device], body[device] + loop)
 
 
 def test_an_endless_kernel_is_ended_long_before_the_limit_on_all_calls(envs, sandbox, device):
