@@ -14,8 +14,8 @@ from agent_env.sandbox.contract.builds import Diagnostic
 from agent_env.sandbox.contract.control import control_code, control_task
 from agent_env.sandbox.contract.scripts import ScriptReport
 from agent_env.sandbox.worker.cpu_specs import data_caches, instruction_sets
+from agent_env.sandbox.worker.errors import WorkerBroken
 from agent_env.sandbox.worker.job_state import JobState
-from agent_env.sandbox.worker.processes import WorkerBroken
 from agent_env.sandbox.worker.stages import locate
 from agent_env.sandbox.worker.stages.script import ScriptRun
 from tests.kernels import solution, task

@@ -17,9 +17,10 @@ from agent_env.sandbox.contract.builds import BuildRequest, BuildResult
 from agent_env.sandbox.contract.channel import ChannelError, PeerLate
 from agent_env.sandbox.contract.disk_cache import DiskCache
 from agent_env.sandbox.contract.rules import DEFAULT_CAPABILITY, DEFAULT_MULTIPROCESSORS
+from agent_env.sandbox.worker.errors import WorkerBroken
 from agent_env.sandbox.worker.exits import failure_of_exit
 from agent_env.sandbox.worker.headers import Headers
-from agent_env.sandbox.worker.processes import Processes, WorkerBroken
+from agent_env.sandbox.worker.processes import Processes
 
 CACHE_FORMAT = 1
 CONTROL_BUILD_S = 600

@@ -38,6 +38,9 @@ from agent_env.sandbox.runner.loading import load_class, report_of
 
 # As text it must fit in one message. Without it, the next runner only takes longer.
 MAX_CACHE_BYTES = 32 << 20
+INDUCTOR = "torch._inductor.compile_fx"
+# Its pool of compilers would still be starting when the rounds do.
+ONE_COMPILER = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
 class DeviceTurns:
@@ -67,6 +70,20 @@ class DeviceTurns:
                 self.give_back()
 
 
+def preload_inductor() -> bool:
+    """For a zygote. It takes 2 s, and 9 s where the packages have no bytecode, which a runner could not store.
+
+    False if a fork of this process would be of no use. A runner then imports it by itself.
+    """
+    # It makes the folder of its cache as it is imported, so that is one which exists.
+    os.environ.update(ONE_COMPILER, TORCHINDUCTOR_CACHE_DIR="/")
+    try:
+        import_module(INDUCTOR)
+    except Exception:
+        return False
+    return not torch.cuda.is_initialized()
+
+
 def serve(supervisor: Channel, meet_the_judge: Callable[[], Channel]) -> None:
     request = supervisor.receive(CompileReference)
     try:
@@ -81,9 +98,7 @@ def serve(supervisor: Channel, meet_the_judge: Callable[[], Channel]) -> None:
 def _compile(request: CompileReference, turns: DeviceTurns) -> bytes:
     program, folder = request.program, Path("compiled").absolute()
     os.environ.update(
-        TORCHINDUCTOR_CACHE_DIR=str(folder / "inductor"),
-        TRITON_CACHE_DIR=str(folder / "triton"),
-        TORCHINDUCTOR_COMPILE_THREADS="1",  # its pool of compilers would still be starting when the rounds do
+        ONE_COMPILER, TORCHINDUCTOR_CACHE_DIR=str(folder / "inductor"), TRITON_CACHE_DIR=str(folder / "triton")
     )
     if request.cache:
         with tarfile.open(fileobj=io.BytesIO(request.cache)) as archive:
@@ -91,7 +106,7 @@ def _compile(request: CompileReference, turns: DeviceTurns) -> bytes:
             archive.extractall(folder)
     # Cores and niceness belong to a thread. This one keeps a runner's, and CUDA's own threads inherit them from it.
     with ThreadPoolExecutor(1, initializer=partial(_move_aside, request)) as aside:
-        aside.submit(import_module, "torch._inductor.compile_fx").result()
+        aside.submit(import_module, INDUCTOR).result()
         turns.take()
         runner.warm_up(program.device == "cuda")
         apply_numeric_policy(program.tf32)

@@ -23,8 +23,9 @@ from agent_env.sandbox.contract.messages import (
     Stalled,
 )
 from agent_env.sandbox.contract.stages import EvaluationStage
+from agent_env.sandbox.worker.errors import WorkerBroken
 from agent_env.sandbox.worker.exits import failure_of_exit, last_output, was_killed
-from agent_env.sandbox.worker.processes import START_S, Processes, SandboxedProcess, WorkerBroken
+from agent_env.sandbox.worker.processes import START_S, Processes, SandboxedProcess
 from agent_env.sandbox.worker.profiles import TaskProfile, TaskSetup
 from agent_env.sandbox.worker.progress import Progress
 from agent_env.sandbox.worker.runners import Runners

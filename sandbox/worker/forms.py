@@ -30,14 +30,16 @@ SAME_KERNELS: dict[BaselineMode, BaselineMode] = {
 
 
 class FormTimer:
-    def __init__(self, worker: WorkerContext, setup: TaskSetup, profile: TaskProfile) -> None:
+    def __init__(self, worker: WorkerContext, setup: TaskSetup, profile: TaskProfile, since: float) -> None:
+        """`since` is when the job that needs the forms came."""
         self._worker, self._setup, self._profile = worker, setup, profile
         self._limits = worker.evaluator.limits
         self._cache = b""
         """Inductor's, from the first runner that compiled. The later ones then run the same kernels."""
         self._first_runs: dict[BaselineMode, Evaluated] = {}
-        # It needs the device a dozen times, and under load would spend minutes at the back of the queue.
-        self._take_turn = partial(worker.lock.hold, setup, time.monotonic())
+        # It needs the device a dozen times. From a later place in the queue it would start to compile only after every
+        # waiting submission had run, and the device would then stand idle.
+        self._take_turn = partial(worker.lock.hold, setup, since)
 
     def time(self, forms: Sequence[BaselineMode]) -> None:
         for form in forms:

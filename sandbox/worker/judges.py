@@ -9,10 +9,10 @@ from agent_env.sandbox.contract.messages import JudgeFailed
 from agent_env.sandbox.contract.slots import MAX_JUDGES
 from agent_env.sandbox.contract.stages import EvaluationStage
 from agent_env.sandbox.worker.baselines import BASELINE_STAGES, time_reference
+from agent_env.sandbox.worker.errors import WorkerBroken
 from agent_env.sandbox.worker.evaluations import Evaluated, Evaluator, WarmJudge
 from agent_env.sandbox.worker.judge_start import start_judge
 from agent_env.sandbox.worker.probed_runs import probed
-from agent_env.sandbox.worker.processes import WorkerBroken
 from agent_env.sandbox.worker.profiles import Profiles, TaskKey, TaskProfile, TaskSetup
 from agent_env.sandbox.worker.rates import DeviceRates
 

@@ -7,8 +7,7 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -22,10 +21,12 @@ from agent_env.sandbox.contract.slots import Slot, slots_of
 from agent_env.sandbox.isolation import namespaces, scratch, view
 from agent_env.sandbox.isolation.confine import SandboxPolicy
 from agent_env.sandbox.isolation.enclosure import Enclosure
+from agent_env.sandbox.worker.errors import WorkerBroken
 from agent_env.sandbox.worker.observers import find_observers
 from agent_env.sandbox.worker.pause import Pause
 from agent_env.sandbox.worker.watchdog import DiskWatch, excess, usage_by_group
 from agent_env.sandbox.worker.zygote import Confined, Reap, Reaped, Role, Spawn, Spawned
+from agent_env.sandbox.worker.zygote_handles import Zygotes
 
 WATCH_EVERY_S = 0.05
 START_S = DEATH_S = 60
@@ -35,10 +36,6 @@ BUILD_NICENESS = 10
 SUBMISSIONS_ROLES = ("discovery", "builder", "runner", "script", "observed_script")
 # A script holds the device, so a runner's slot is free for it. One that is observed starts before it has the device.
 SLOT_KINDS = {"builder": "helper", "discovery": "helper", "probe": "judge", "script": "runner"}
-
-
-class WorkerBroken(Exception):
-    """Our fault. The worker ends, and its caller starts another."""
 
 
 class SandboxedProcess:
@@ -92,7 +89,7 @@ class SandboxedProcess:
 class Processes:
     def __init__(self, config: WorkerConfig, zygote: Channel, toolchain: Toolchain, enclosure: Enclosure) -> None:
         self.config, self.enclosure, self.cores = config, enclosure, config.cores
-        self._zygote, self._zygote_lock = zygote, threading.Lock()
+        self._zygotes = Zygotes(zygote, lambda: self.pause.watch())
         self._readable = view.readable_paths(toolchain.compiler, toolchain.cuda_home)
         # They need a socket to their target, which only a network namespace keeps from reaching anyone else.
         can_observe = enclosure.namespaces or config.sandbox == "none"
@@ -110,17 +107,18 @@ class Processes:
         self._unreaped: set[SandboxedProcess] = set()
         """Also those that are starting or ending."""
         self._starting = threading.Lock()
-        self.pause = Pause(lambda: [process for process in list(self._living) if process.pausable])
+        self.pause = Pause(lambda: [*self._zygotes.importing, *(each for each in list(self._living) if each.pausable)])
         threading.Thread(target=self._watch, daemon=True).start()
 
     def spawn(self, role: Role, on_gpu: bool = False) -> SandboxedProcess:
         slot = self._free[SLOT_KINDS.get(role, role)].get()
+        parent = self._zygotes.of(slot)
         self.pause.over.wait()
         ours, theirs = socket.socketpair()
         output, its_output = os.pipe()
         with self._starting:
             policy = self._policy(role, on_gpu, slot)
-            with self._asking_zygote() as zygote:
+            with parent.asking() as zygote:
                 zygote.send(Spawn(role=role, policy=policy), [its_output, theirs.fileno()])
                 pid = zygote.receive(Spawned).pid
             self._unreaped.add(process := SandboxedProcess(self, pid, Channel(ours), output, policy, slot))
@@ -160,7 +158,7 @@ class Processes:
         process.kill()
         deadline = time.monotonic() + DEATH_S
         while True:
-            with self._asking_zygote() as zygote:
+            with self._zygotes.of(process.slot).asking() as zygote:
                 zygote.send(Reap(pid=process.pid))
                 exit_code = zygote.receive(Reaped).exit_code
             if exit_code is not None:
@@ -172,14 +170,6 @@ class Processes:
         self._unreaped.discard(process)
         self._free[process.slot.kind].put(process.slot)
         return exit_code
-
-    @contextmanager
-    def _asking_zygote(self) -> Iterator[Channel]:
-        try:
-            with self._zygote_lock:
-                yield self._zygote
-        except ChannelError as error:
-            raise WorkerBroken("the zygote is gone") from error
 
     def _policy(self, role: Role, on_gpu: bool, slot: Slot) -> SandboxPolicy:
         config, times = self.config, role in ("judge", "runner", "compiling_runner", "script")

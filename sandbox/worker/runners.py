@@ -7,7 +7,8 @@ from contextlib import suppress
 from agent_env.records import Device
 from agent_env.sandbox.contract.channel import ChannelError
 from agent_env.sandbox.worker.disturbance import Probes, ProbeTimes
-from agent_env.sandbox.worker.processes import START_S, Processes, SandboxedProcess, WorkerBroken
+from agent_env.sandbox.worker.errors import WorkerBroken
+from agent_env.sandbox.worker.processes import START_S, Processes, SandboxedProcess
 from agent_env.sandbox.worker.zygote import Begin, ProbeTimed, TimeProbe, Warm
 
 

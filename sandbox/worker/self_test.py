@@ -6,8 +6,8 @@ from agent_env.jobs import ScoreJob
 from agent_env.records import Device, Limits, ScoringOptions, Verdict
 from agent_env.sandbox.contract.control import control_code, control_task
 from agent_env.sandbox.worker.context import WorkerContext
+from agent_env.sandbox.worker.errors import WorkerBroken
 from agent_env.sandbox.worker.pipeline import run_job
-from agent_env.sandbox.worker.processes import WorkerBroken
 
 
 def fault_of_the_fast_path(worker: WorkerContext, limits: Limits) -> str | None:

@@ -33,13 +33,14 @@ from agent_env.sandbox.worker.background import Background
 from agent_env.sandbox.worker.builds import Builds
 from agent_env.sandbox.worker.context import WorkerContext
 from agent_env.sandbox.worker.device_lock import DeviceLock
+from agent_env.sandbox.worker.errors import WorkerBroken
 from agent_env.sandbox.worker.evaluations import Evaluator
 from agent_env.sandbox.worker.headers import Headers
 from agent_env.sandbox.worker.judges import Judges
 from agent_env.sandbox.worker.machine import inspect_machine
 from agent_env.sandbox.worker.neighbours import Neighbours
 from agent_env.sandbox.worker.pipeline import run_job
-from agent_env.sandbox.worker.processes import Processes, WorkerBroken
+from agent_env.sandbox.worker.processes import Processes
 from agent_env.sandbox.worker.profiles import Profiles
 from agent_env.sandbox.worker.rates import DeviceRates, measure_rates
 from agent_env.sandbox.worker.self_test import fault_of_the_fast_path

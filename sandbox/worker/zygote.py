@@ -2,11 +2,14 @@
 
 A fork inherits its memory, so no task, submission or seed ever passes through here: a child gets its work afterwards,
 over a socket of its own.
+
+Compiling runners have a second zygote, which has Inductor imported too. No submission may inherit that.
 """
 
 import ctypes
 import gc
 import os
+import signal
 import socket
 import sys
 import traceback
@@ -38,6 +41,16 @@ class Spawn(Record):
 
     role: Role
     policy: SandboxPolicy
+
+
+class SpawnZygote(Record):
+    """Asks for the second zygote, and carries its socket to the supervisor."""
+
+
+class InductorImported(Record):
+    """The second zygote's first message."""
+
+    can_fork: bool
 
 
 class Spawned(Record):
@@ -87,6 +100,10 @@ def serve(supervisor: Channel) -> None:
     except SetupError as error:
         supervisor.send(Refusal(reason=str(error)))
         return
+    _serve_requests(supervisor, roles, ready)
+
+
+def _serve_requests(supervisor: Channel, roles: dict[Role, Callable[..., None]], ready: Record) -> None:
     _shut_down_nvml()
     # A process's orphans come here, so that their end can be waited for.
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
@@ -95,18 +112,39 @@ def serve(supervisor: Channel) -> None:
     exit_codes: dict[int, int] = {}
     while True:
         try:
-            request = supervisor.receive(Spawn, Reap)
+            request = supervisor.receive(Spawn, SpawnZygote, Reap)
         except PeerGone:
             return
         if isinstance(request, Reap):
             supervisor.send(Reaped(exit_code=_reap(request.pid, exit_codes)))
             continue
-        fds = supervisor.receive_fds(2)
-        if not (pid := fork_process(request.policy)):
-            _become(roles[request.role], request, *fds)
+        if isinstance(request, SpawnZygote):
+            fds = supervisor.receive_fds(1)
+            if not (pid := os.fork()):
+                _become_the_second(roles, supervisor, *fds)
+        else:
+            fds = supervisor.receive_fds(2)
+            if not (pid := fork_process(request.policy)):
+                _become(roles[request.role], request, *fds)
         for fd in fds:
             os.close(fd)
         supervisor.send(Spawned(pid=pid))
+
+
+def _become_the_second(roles: dict[Role, Callable[..., None]], firsts_channel: Channel, supervisor_fd: int) -> NoReturn:
+    from agent_env.sandbox.worker.compiling_runner import preload_inductor
+
+    try:
+        linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.setpgid(0, 0)  # so that it can be paused
+        firsts_channel.close()
+        supervisor = _channel_of(supervisor_fd)
+        if preload_inductor():
+            _serve_requests(supervisor, roles, InductorImported(can_fork=True))
+        else:
+            supervisor.send(InductorImported(can_fork=False))
+    finally:
+        os._exit(0)
 
 
 def _import_roles() -> dict[Role, Callable[..., None]]:

@@ -81,7 +81,7 @@ def test_a_form_and_its_graph_confirm_each_other_if_they_agree(times_us, expecte
     profile.forms["eager"] = FormResult(timing=timing(1000))
     profiles = SimpleNamespace(add_form=lambda _, profile, form, result: profile.forms.update({form: result}))
     worker = SimpleNamespace(evaluator=SimpleNamespace(limits=Limits()), profiles=profiles, lock=Mock())
-    FormTimer(worker, TaskSetup(TASK, "cuda", tf32=False), profile).time(list(times_us))
+    FormTimer(worker, TaskSetup(TASK, "cuda", tf32=False), profile, since=0).time(list(times_us))
     assert [profile.forms[form].timing.call_us for form in times_us] == expected
     assert not any(left.values())
 

@@ -20,7 +20,8 @@ def time_forms(state: JobState, profile: TaskProfile, forms: Sequence[BaselineMo
         return True
     with profiles.lease_on_forms(setup, profile) as is_ours:
         if is_ours:
-            FormTimer(state.worker, setup, profile).time(profiles.missing_forms(setup, profile, forms))
+            timer = FormTimer(state.worker, setup, profile, state.received)
+            timer.time(profiles.missing_forms(setup, profile, forms))
         return is_ours
 
 

@@ -14,9 +14,9 @@ from agent_env.records import Failure
 from agent_env.sandbox.contract.builds import LOAD_INLINE, BuildRequest, BuildResult
 from agent_env.sandbox.contract.scripts import Observer, ScriptReport
 from agent_env.sandbox.worker.compile_report import describe_errors
+from agent_env.sandbox.worker.errors import WorkerBroken
 from agent_env.sandbox.worker.exits import LAST_OUTPUT
 from agent_env.sandbox.worker.job_state import JobState
-from agent_env.sandbox.worker.processes import WorkerBroken
 from agent_env.sandbox.worker.stages.script import run_once
 
 # A submission can write these words itself. All that it gains is another run of its code, with no judge.
