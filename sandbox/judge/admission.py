@@ -14,6 +14,7 @@ from agent_env.sandbox.contract.arena import ALIGNMENT, round_up, synchronize
 from agent_env.sandbox.contract.pickling import HiddenTensor
 from agent_env.sandbox.contract.trees import tensors_in
 from agent_env.sandbox.judge import draws, soundness
+from agent_env.sandbox.judge.allocator import prevent_fragmentation
 from agent_env.sandbox.judge.bound.counting import count_work
 from agent_env.sandbox.judge.bound.roofline import Work
 from agent_env.sandbox.judge.calibration import Calibration, Unstable
@@ -88,6 +89,8 @@ class _Admission:
             raise UnfitTask("get_inputs() gives no tensor")
         draw_s = self._measure_draws()
         answer_s, workspace_bytes = self._first_answers()
+        if self.reference.device == "cuda":
+            prevent_fragmentation(workspace_bytes)
         self._observe()
         tolerances = {self.plain: self._calibrate_plain()}
         if recorded := self.reference.recorded:

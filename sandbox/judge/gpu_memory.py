@@ -3,6 +3,7 @@
 import torch
 
 from agent_env.sandbox.judge.admitted import AdmittedTask
+from agent_env.sandbox.judge.allocator import prevent_fragmentation
 from agent_env.sandbox.judge.input_generator import InputGenerator
 from agent_env.sandbox.judge.planning import loop_bytes
 
@@ -23,6 +24,7 @@ class GpuMemory:
     def __init__(self, admitted: AdmittedTask, generator: InputGenerator) -> None:
         self._admitted, self._generator = admitted, generator
         self._pooled_bytes = 0
+        prevent_fragmentation(admitted.profile.workspace_bytes)
 
     @property
     def has_large_pools(self) -> bool:
