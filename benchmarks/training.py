@@ -22,7 +22,18 @@ from agent_env.records import Device
 from benchmarks.row_tasks import RowTask
 from benchmarks.stock import StockBuild, stock_build_cpu_s
 from benchmarks.training_figures import ScoredGroup, ScoredPart, describe
-from benchmarks.training_traffic import LANGUAGES, ROOT, TASKS, Problem, Sample, groups, problem_of, problems, sample
+from benchmarks.training_traffic import (
+    GROUP,
+    LANGUAGES,
+    ROOT,
+    TASKS,
+    Problem,
+    Sample,
+    groups,
+    problem_of,
+    problems,
+    sample,
+)
 
 LOAD = 0.5
 REPEATS_ALONE = 3
@@ -34,6 +45,7 @@ class Part:
     groups: list[list[Sample]]
     callers: int = 1
     load: float | None = None
+    full_groups_a_s: float | None = None
 
 
 def made_new(problem: Problem) -> Problem:
@@ -48,13 +60,15 @@ def plan(options: argparse.Namespace) -> list[Part]:
     parts = [Part("Warming up", [[sample(first, "right", language) for language in first.kernels]])]
     chosen = [made_new(problem) for problem in problems(options.device, options.tasks)]
 
+    full_groups_a_s = options.full_rate and options.full_rate / GROUP / 3600
+
     def traffic(count: int, seed: int) -> list[list[Sample]]:
         return list(itertools.islice(groups(itertools.cycle(chosen), seed), count))
 
     parts += [
         Part("New tasks", traffic(len(chosen), seed=1), options.callers),
         Part("Prepared tasks", traffic(options.groups, seed=2), options.callers),
-        Part("At half load", traffic(options.half_load_groups, seed=3), load=LOAD),
+        Part("At half load", traffic(options.half_load_groups, seed=3), load=LOAD, full_groups_a_s=full_groups_a_s),
     ]
     if options.alone:
         task, code, language = load_task(options.alone[0]), options.alone[1].read_text(), LANGUAGES[options.device][0]
@@ -74,6 +88,7 @@ def run(parts: Sequence[Part], device: Device, run_s: float, checkout: Path = RO
             ],
             "callers": part.callers,
             "load": part.load,
+            "full_groups_a_s": part.full_groups_a_s,
         }
         for part in parts
     ]
@@ -109,6 +124,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--tasks", type=int, default=TASKS)
     parser.add_argument("--groups", type=int, default=TASKS, help="on prepared tasks")
     parser.add_argument("--half-load-groups", type=int, default=TASKS)
+    parser.add_argument("--full-rate", type=float, help="verdicts an hour to halve, instead of the measured rate")
     parser.add_argument("--callers", type=int, default=max(1, cores // 2))
     parser.add_argument("--run-timeout", type=float, default=Limits().run_s)
     parser.add_argument("--checkout", type=Path, default=ROOT, help="of another release, to measure that one")

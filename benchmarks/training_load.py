@@ -24,6 +24,8 @@ class Part(TypedDict):
     callers: int
     load: float | None
     """A share of the last part's rate. With one, groups come at random moments, whether or not others are answered."""
+    full_groups_a_s: float | None
+    """Stands in for the last part's rate, so that two releases can get their groups at the same moments."""
 
 
 def score(env: KernelEnv, group: Group) -> dict[str, Any]:
@@ -48,7 +50,7 @@ def main() -> None:
     with KernelEnv(device=plan["device"], limits=Limits(run_s=plan["run_s"])) as env:
         for part in plan["parts"]:
             started = time.monotonic()
-            groups = send(env, part, groups_a_s)
+            groups = send(env, part, part["full_groups_a_s"] or groups_a_s)
             groups_a_s = len(groups) / (seconds := time.monotonic() - started)
             print(json.dumps({"seconds": seconds, "groups": groups}), flush=True)
 

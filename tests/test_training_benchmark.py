@@ -1,11 +1,12 @@
 import ast
 import itertools
+from argparse import Namespace
 from collections import Counter
 
 import pytest
 
 from agent_env import Verdict
-from benchmarks.training import Part, main, run
+from benchmarks.training import Part, main, plan, run
 from benchmarks.training_figures import ScoredGroup, ScoredPart, describe, unexpected
 from benchmarks.training_traffic import IN_A_HUNDRED, groups, problems, sample
 
@@ -29,6 +30,12 @@ def test_each_kind_of_submission_gets_its_status(device):
     held = {each.kind: verdict.device_s for each, verdict in scored.pairs if each.language != "triton"}
     assert held["endless"] >= 3 and held["right"] > 0
     assert all(verdict.device_s < verdict.total_s for _, verdict in scored.pairs)
+
+
+def test_a_given_rate_sets_the_half_load():
+    options = Namespace(device="cpu", tasks=1, groups=0, half_load_groups=2, callers=1, alone=None, full_rate=57_600)
+    part = plan(options)[-1]
+    assert (part.name, part.load * part.full_groups_a_s) == ("At half load", 1)
 
 
 def test_the_figures_of_a_part():
