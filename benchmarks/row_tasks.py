@@ -38,6 +38,8 @@ NORMS = {
 }
 # On an H100 that is 45 µs to 0.7 ms of memory traffic.
 LOG_ELEMENTS = {"cuda": (24, 28), "cpu": (15, 17)}
+# So that the spread of short kernels is measured too, about as many tasks are bound by their launch as in the library.
+LAUNCH_BOUND_EVERY, LAUNCH_BOUND_LOG_ELEMENTS = 25, 18
 WIDTHS = (768, 1000, 2048, 4096)
 
 TASK = """import torch
@@ -159,6 +161,11 @@ class RowTask:
             "result": result,
             "gain": f"{1 + self.number / 1000:.3f}",
             "shift": f"{rng.uniform(0.3, 0.9):.2f}",
-            "rows": (1 << rng.randint(*LOG_ELEMENTS[self.device])) // width,
+            "rows": (1 << self._log_elements(rng)) // width,
             "width": width,
         }
+
+    def _log_elements(self, rng: random.Random) -> int:
+        if self.device == "cuda" and self.number % LAUNCH_BOUND_EVERY == 0:
+            return LAUNCH_BOUND_LOG_ELEMENTS
+        return rng.randint(*LOG_ELEMENTS[self.device])

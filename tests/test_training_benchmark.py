@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections import Counter
 
 import pytest
+import torch
 
 from agent_env import Verdict
 from benchmarks.training import Part, main, plan, run
@@ -19,6 +20,16 @@ def test_the_traffic_has_its_mix_and_no_code_twice():
     assert len({each.code for each in samples}) == 800
     assert {each.language for each in samples} == {"cuda", "triton"}
     assert all(ast.parse(each.code) for each in samples)
+
+
+def test_a_few_tasks_are_bound_by_their_launch_and_a_sample_of_15_has_one():
+    def is_short(problem):
+        exec(problem.task.source, task := {})
+        with torch.device("meta"):
+            return task["get_inputs"]()[0].nbytes <= 1 << 20
+
+    short = [at for at, each in enumerate(problems("cuda", 100)) if each.task.id.startswith("rows") and is_short(each)]
+    assert len(short) == 3 and short[0] < 15
 
 
 @pytest.mark.slow
