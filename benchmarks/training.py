@@ -21,7 +21,7 @@ from agent_env import Limits, Task, Verdict, load_task
 from agent_env.records import Device
 from benchmarks.row_tasks import RowTask
 from benchmarks.stock import StockBuild, stock_build_cpu_s
-from benchmarks.training_figures import ScoredGroup, ScoredPart, describe
+from benchmarks.training_figures import ScoredGroup, ScoredPart, describe, unexpected
 from benchmarks.training_traffic import (
     GROUP,
     LANGUAGES,
@@ -141,7 +141,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             machine = scored.groups[0].verdicts[0].machine
             assert machine, scored.groups[0].verdicts[0].cause
             print(f"{machine.gpu.name if machine.gpu else 'No GPU'}, {cores} cores, torch {machine.torch}")
-        print(part.name, *describe(scored), sep="\n  ", flush=True)
+        # The warm-up's kernels are in different languages, so its figures would mislead.
+        lines = unexpected(scored) if part is parts[0] else describe(scored)
+        print(part.name, *lines, sep="\n  ", flush=True)
     if options.stock_builds:
         mix = [each for group in parts[1].groups for each in group]
         cpu_s = stock_cpu_s(mix, options.stock_builds, machine.gpu.compute_capability if machine.gpu else "")
