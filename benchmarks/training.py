@@ -141,8 +141,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             machine = scored.groups[0].verdicts[0].machine
             assert machine, scored.groups[0].verdicts[0].cause
             print(f"{machine.gpu.name if machine.gpu else 'No GPU'}, {cores} cores, torch {machine.torch}")
-        # The warm-up's kernels are in different languages, so its figures would mislead.
-        lines = unexpected(scored) if part is parts[0] else describe(scored)
+            # The warm-up's kernels are in different languages, so its figures would mislead.
+            lines = unexpected(scored)
+        else:
+            lines = describe(scored)
         print(part.name, *lines, sep="\n  ", flush=True)
     if options.stock_builds:
         mix = [each for group in parts[1].groups for each in group]
